@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.21)
+project(batchlas LANGUAGES CXX)
+
+option(BATCHLAS_SYCL "Build the SYCL back end (CPUs and Intel GPUs)" ON)
+
+# Kernels are compiled at run time, so their headers are part of the package.
+install(DIRECTORY csrc/kernels DESTINATION batchlas)
+
+if(NOT BATCHLAS_SYCL)
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+# Sets `variable` to the path of the installed file of `distribution` that ends in `suffix`.
+function(find_in_distribution variable distribution suffix)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+      "import importlib.metadata as m; print(next(f.locate().resolve() for f in m.files('${distribution}') if str(f).endswith('${suffix}')))"
+    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${path}" PARENT_SCOPE)
+endfunction()
+
+find_in_distribution(sycl_library intel-sycl-rt /libsycl.so.9)
+find_in_distribution(dpctl_header dpctl /dpctl4pybind11.hpp)
+cmake_path(GET sycl_library PARENT_PATH runtime_lib)
+cmake_path(GET dpctl_header PARENT_PATH dpctl_include)
+
+pybind11_add_module(_sycl NO_EXTRAS csrc/bindings/sycl_module.cpp csrc/runtime/kernel.cpp)
+target_compile_features(_sycl PRIVATE cxx_std_20)
+target_compile_definitions(_sycl PRIVATE SYCL_DISABLE_FSYCL_SYCLHPP_WARNING CL_TARGET_OPENCL_VERSION=300)
+target_compile_options(_sycl PRIVATE -Wall -Wextra)
+target_include_directories(_sycl PRIVATE csrc)
+target_include_directories(_sycl SYSTEM PRIVATE "${runtime_lib}/../include" "${dpctl_include}")
+target_link_libraries(_sycl PRIVATE "${sycl_library}" "${runtime_lib}/libOpenCL.so.1")
+
+# The runtime lies in <prefix>/lib. Its libOpenCL has no search path of its own, and inherits
+# ours only from an old-style RPATH.
+set_target_properties(_sycl PROPERTIES INSTALL_RPATH "$ORIGIN/../../..")
+target_link_options(_sycl PRIVATE LINKER:--disable-new-dtags)
+install(TARGETS _sycl DESTINATION batchlas)

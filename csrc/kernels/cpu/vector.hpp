@@ -1,0 +1,165 @@
+// Moving vectors between memory and registers. No access touches a byte outside its elements.
+#pragma once
+
+#include "numeric.hpp"
+
+namespace batchlas {
+
+inline constexpr int cache_line = 64;
+
+// Unlike Lanes, a vector even where N is 1.
+template <class T, int N>
+using Vector __attribute__((ext_vector_type(N))) = T;
+
+template <class T, int N>
+struct __attribute__((packed, may_alias)) Unaligned {
+  Vector<T, N> v;
+};
+
+template <class, int... I>
+struct Indices {};
+
+// Lane i of the result is lane Pick::from(i) of x followed by y.
+template <int Count, class Pick, class V>
+BL_INLINE auto permute(V x, V y) {
+  return [&]<int... I>(Indices<int, I...>) BL_LAMBDA {
+    return __builtin_shufflevector(x, y, Pick::from(I)...);
+  }(__make_integer_seq<Indices, int, Count>{});
+}
+
+template <int First, int Step>
+struct Every {
+  static constexpr int from(int i) { return First + Step * i; }
+};
+
+// Alternates between two vectors of N lanes, from lane First of each run of Run lanes.
+template <int N, int Run, int First>
+struct Zip {
+  static constexpr int from(int i) { return i / Run * Run + First + i % Run / 2 + i % 2 * N; }
+};
+
+// N values as they lie in memory.
+template <class T, int N>
+using Stored = Vector<Lane<T>, N * Format<T>::parts>;
+
+template <class T, int N>
+BL_INLINE Pack<T, N> from_stored(Stored<T, N> x) {
+  if constexpr (is_complex<T>) {
+    return {x.even, x.odd};
+  } else {
+    return bit_cast<Pack<T, N>>(x);
+  }
+}
+
+template <class T, int N>
+BL_INLINE Stored<T, N> to_stored(Pack<T, N> x) {
+  if constexpr (is_complex<T>) {
+    using Part = Vector<Lane<T>, N>;
+    return permute<2 * N, Zip<N, 2 * N, 0>>(bit_cast<Part>(x.re), bit_cast<Part>(x.im));
+  } else {
+    return bit_cast<Stored<T, N>>(x);
+  }
+}
+
+template <int N, int Count, class T>
+BL_INLINE Vector<T, N> load_lanes(const T* p) {
+  if constexpr (Count >= N) {
+    return ((const Unaligned<T, N>*)p)->v;
+  } else if constexpr (Count <= 0) {
+    return T(0);
+  } else {
+    return permute<N, Every<0, 1>>(load_lanes<N / 2, Count>(p),
+                                   load_lanes<N / 2, Count - N / 2>(p + N / 2));
+  }
+}
+
+// Reads Count neighbouring values; the remaining lanes are zero.
+template <int N, int Count = N, class T>
+BL_INLINE Pack<T, N> load(const Scalar<T>* p) {
+  constexpr int parts = Format<T>::parts;
+  return from_stored<T, N>(load_lanes<N * parts, Count * parts>((const Lane<T>*)p));
+}
+
+// Reads N / Run runs of Run neighbouring values, `stride` apart.
+template <int N, int Run, class T>
+BL_INLINE Stored<T, N> load_runs(const Scalar<T>* p, i64 stride) {
+  constexpr int lanes = N * Format<T>::parts;
+  if constexpr (N == Run) {
+    return load_lanes<lanes, lanes>((const Lane<T>*)p);
+  } else {
+    return permute<lanes, Every<0, 1>>(load_runs<N / 2, Run>(p, stride),
+                                       load_runs<N / 2, Run>(p + N / 2 / Run * stride, stride));
+  }
+}
+
+// Reads `count` values that lie `stride` apart; the remaining lanes repeat the last.
+template <int N, class T>
+BL_INLINE Pack<T, N> gather(const Scalar<T>* p, i64 stride, int count) {
+  constexpr int parts = Format<T>::parts;
+  Stored<T, N> x;
+  BL_UNROLL
+  for (int i = 0; i < N * parts; ++i) {
+    x[i] = ((const Lane<T>*)(p + least(i / parts, count - 1) * stride))[i % parts];
+  }
+  return from_stored<T, N>(x);
+}
+
+template <int N, class T>
+  requires(N > 1)
+BL_INLINE Pack<T, N> load_strided(Int<N>, const Scalar<T>* p, i64 stride) {
+  if (stride == 1) return load<N>(p);
+  if (stride == 0) return broadcast<N>(*p);
+  return gather<N>(p, stride, N);
+}
+
+template <class T, int N>
+BL_INLINE void store(Scalar<T>* p, Pack<T, N> x) {
+  ((Unaligned<Lane<T>, N * Format<T>::parts>*)p)->v = to_stored(x);
+}
+
+// Writes past the caches, to an address aligned to the vector. End with `finish_streaming`.
+template <class T, int N>
+BL_INLINE void store_streaming(Scalar<T>* p, Pack<T, N> x) {
+  __builtin_nontemporal_store(to_stored(x), (Stored<T, N>*)p);
+}
+
+BL_INLINE void finish_streaming() { asm volatile("sfence" ::: "memory"); }
+
+BL_INLINE void prefetch(u64 address) { asm volatile("prefetcht0 (%0)" ::"r"(address)); }
+
+// Transposes each square of Side by Side lanes that lies across the Side vectors.
+template <int Side, class T, int N>
+BL_INLINE void transpose_squares(Pack<T, N> (&rows)[Side]) {
+  const auto zip = []<int First>(Int<First>, Pack<T, N> x, Pack<T, N> y) BL_LAMBDA {
+    using Pick = Zip<N, Side, First>;
+    if constexpr (is_complex<T>) {
+      return Pack<T, N>{permute<N, Pick>(x.re, y.re), permute<N, Pick>(x.im, y.im)};
+    } else {
+      return Pack<T, N>{permute<N, Pick>(x.v, y.v)};
+    }
+  };
+  BL_UNROLL
+  for (int round = 1; round < Side; round *= 2) {
+    Pack<T, N> zipped[Side];
+    BL_UNROLL
+    for (int i = 0; i < Side / 2; ++i) {
+      zipped[2 * i] = zip(Int<0>{}, rows[i], rows[i + Side / 2]);
+      zipped[2 * i + 1] = zip(Int<Side / 2>{}, rows[i], rows[i + Side / 2]);
+    }
+    BL_UNROLL
+    for (int i = 0; i < Side; ++i) rows[i] = zipped[i];
+  }
+}
+
+template <class T, int N>
+BL_INLINE Scalar<T> add_lanes(Pack<T, N> x) {
+  if constexpr (N == 1) {
+    return x;
+  } else if constexpr (is_complex<T>) {
+    return add_lanes(Pack<T, N / 2>{x.re.lo, x.im.lo} + Pack<T, N / 2>{x.re.hi, x.im.hi});
+  } else {
+    return add_lanes(Pack<T, N / 2>{x.v.lo} + Pack<T, N / 2>{x.v.hi});
+  }
+}
+
+}  // namespace batchlas

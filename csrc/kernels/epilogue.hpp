@@ -1,0 +1,53 @@
+// From finished sums to stored values.
+//
+// An epilogue is a struct whose `apply(sum, inputs)` is one expression in `sum`,
+// `scalar<T>(inputs, index)` and `tensor<T>(inputs, index)`. It is generated per kernel.
+#pragma once
+
+#include "problem.hpp"
+
+namespace batchlas {
+
+// Reads N values that lie `stride` apart. The CPU's vector code adds the forms for N > 1.
+template <class T>
+BL_INLINE Scalar<T> load_strided(Int<1>, const Scalar<T>* first, i64) {
+  return *first;
+}
+
+// The epilogue's inputs for N outputs that start at (row, col) and run along a row, or down a
+// column.
+template <class P, class Args, int N>
+struct EpilogueInputs {
+  const Args& args;
+  const Item<P>& item;
+  i64 row, col;
+  bool down;
+};
+
+template <class T, class P, class Args, int N>
+BL_INLINE Pack<T, N> scalar(const EpilogueInputs<P, Args, N>& inputs, int index) {
+  struct Words {
+    u64 low, high;
+  };
+  struct Values {
+    Scalar<T> value[sizeof(Words) / sizeof(Scalar<T>)];
+  };
+  const u64* words = &inputs.args.bound[P::tensors + 2 * index];
+  return broadcast<N>(bit_cast<Values>(Words{words[0], words[1]}).value[0]);
+}
+
+template <class T, class P, class Args, int N>
+BL_INLINE Pack<T, N> tensor(const EpilogueInputs<P, Args, N>& inputs, int index) {
+  const int t = tensor_d + index;
+  const auto d = P::template matrix<T>(inputs.args, t, inputs.item.offset[t]);
+  return load_strided(Int<N>{}, d.at(inputs.row, inputs.col), inputs.down ? d.row : d.col);
+}
+
+template <class P, class Args, class Accumulator, int N>
+BL_INLINE auto finish(Pack<Accumulator, N> sums, const Args& args, const Item<P>& item, i64 row,
+                      i64 col, bool down = false) {
+  const EpilogueInputs<P, Args, N> inputs{args, item, row, col, down};
+  return convert<typename P::Out>(P::Epilogue::apply(convert<typename P::Sum>(sums), inputs));
+}
+
+}  // namespace batchlas

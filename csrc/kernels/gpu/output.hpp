@@ -1,0 +1,70 @@
+// Writing finished sums to C: straight from registers, or through LDS for wide stores.
+#pragma once
+
+#include "epilogue.hpp"
+#include "gpu/run.hpp"
+
+namespace batchlas::gpu {
+
+// Finishes the first `valid` of N sums that lie side by side from (row, col) on, and writes them
+// `stride` apart. With a stride of 1, Alignment bytes is what is known of the address.
+template <int N, int Alignment, class P>
+BL_INLINE void write_run(const auto& args, const Item<P>& item, i64 row, i64 col, int valid,
+                         const auto& sum_at, Scalar<typename P::Out>* to, i64 stride) {
+  if (N > 1 || Alignment > alignof(Scalar<typename P::Out>)) {
+    if (valid >= N && (stride == 1 || N == 1)) {
+      Run<typename P::Out, N> run;
+      BL_UNROLL
+      for (int e = 0; e < N; ++e) run.set(e, finish(sum_at(e), args, item, row, col + e));
+      store_run<Alignment>(to, run);
+      return;
+    }
+  }
+  BL_UNROLL
+  for (int e = 0; e < N; ++e) {
+    if (e < valid) to[e * stride] = finish(sum_at(e), args, item, row, col + e);
+  }
+}
+
+// Copies `lines` runs of `length` elements from LDS to global memory in 16-byte stores, with
+// single elements only at the ends. Each element must lie as far past a 16-byte boundary in LDS
+// as in global memory. Lines and Length bound the two; Aligned says that runs have no loose ends.
+template <int Lines, int Length, bool Aligned, int Threads, class T>
+BL_INLINE void copy_out(const Scalar<T>* staged, int pitch, Scalar<T>* to, i64 stride, int lines,
+                        int length) {
+  constexpr int size = sizeof(Scalar<T>), vector = widest_access / size;
+  const auto for_each = [&]<int Across>(Int<Across>, const auto& visit) BL_LAMBDA {
+    constexpr int rounds = ceil_div(Lines * Across, Threads);
+#pragma unroll 4
+    for (int round = 0; round < rounds; ++round) {
+      const u32 index = local_id() + round * Threads;
+      const int line = Lines > 1 ? index / Across : 0;
+      if (line >= lines) break;
+      Scalar<T>* run = to + line * stride;
+      const int head = Aligned ? 0 : least(int(-u32(u64(run)) % widest_access / size), length);
+      visit(staged + line * pitch, run, head, int(index - line * Across));
+    }
+  };
+  for_each(Int<ceil_div(Length, vector)>{},
+           [&](const Scalar<T>* from, Scalar<T>* run, int head, int chunk) BL_LAMBDA {
+             const int at = head + chunk * vector;
+             if (at + vector > length) return;
+             store_run<widest_access>(run + at, load_run<vector, widest_access>(from + at));
+           });
+  if constexpr (!Aligned && vector > 1) {
+    for_each(Int<2 * vector>{},
+             [&](const Scalar<T>* from, Scalar<T>* run, int head, int e) BL_LAMBDA {
+               const int tail = length - u32(length - head) % vector;
+               const int at = e < vector ? e : tail + e - vector;
+               if (at < (e < vector ? head : length)) run[at] = from[at];
+             });
+  }
+}
+
+// Where in an aligned LDS buffer to stage what will be copied to `to`.
+template <class T>
+BL_INLINE Scalar<T>* staging_for(const Scalar<T>* to, char* buffer) {
+  return (Scalar<T>*)(buffer + u32(u64(to)) % widest_access);
+}
+
+}  // namespace batchlas::gpu

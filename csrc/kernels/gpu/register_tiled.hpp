@@ -1,0 +1,292 @@
+// The register-tiled GEMM. A work-group owns one tile of C and walks along K in slabs, which pass
+// through a ring of LDS stages. Each wave keeps a grid of atoms' sums in registers.
+//
+// With the plain multiply-add as the atom, a "wave" is a single work-item.
+#pragma once
+
+#include "atoms/emulator.hpp"
+#include "atoms/nvidia.hpp"
+#include "gpu/output.hpp"
+#include "gpu/tile_loader.hpp"
+
+namespace batchlas::gpu {
+
+struct RegisterTilePolicy {
+  int tile_m, tile_n, tile_k, thread_tile_rows, thread_tile_cols;
+  int unroll_k, stages;
+  int pad_a, pad_b;
+  bool a_by_rows, b_by_rows;  // in LDS
+
+  constexpr int local_rows() const { return tile_m / thread_tile_rows; }
+  constexpr int local_cols() const { return tile_n / thread_tile_cols; }
+  constexpr int threads_per_group() const { return local_rows() * local_cols(); }
+  constexpr int tile_a_stride() const { return (a_by_rows ? tile_k : tile_m) + pad_a; }
+  constexpr int tile_b_stride() const { return (b_by_rows ? tile_n : tile_k) + pad_b; }
+  constexpr int stage_a_size() const { return tile_a_stride() * (a_by_rows ? tile_m : tile_k); }
+  constexpr int stage_b_size() const { return tile_b_stride() * (b_by_rows ? tile_k : tile_n); }
+};
+
+enum Store { store_direct, store_rows, store_aligned_rows, store_whole };
+
+struct TileGemmTraits {
+  bool pad_m, pad_n, pad_k;
+  Access a, b;
+  int c_alignment;  // of each row's start, in bytes
+  Store store;      // all but the first go through LDS
+  bool transpose_c;
+};
+
+// One operand in LDS, as Rows (along M or N) by K, and how it is dealt out to Waves waves.
+template <class P, class T, bool Conjugate, int Rows, bool AlongK, int Pitch, int AtomRows,
+          int Waves>
+struct StagedOperand {
+  static constexpr int size = sizeof(Scalar<T>), parts = Format<typename P::Value>::parts;
+  static constexpr int row_stride = AlongK ? Pitch : 1, k_stride = AlongK ? 1 : Pitch;
+  static constexpr int atoms = Rows / AtomRows / Waves;
+  // Waves take turns, so that neighbours read neighbouring banks. Where a work-item's rows are
+  // adjacent in LDS, its turn is as many as one load holds.
+  static constexpr int turn = AtomRows > 1 || AlongK ? 1 : power_of_two_in(atoms, widest_access / size);
+
+  BL_INLINE static int first_row(int wave, int atom) {
+    return ((atom / turn * Waves + wave) * turn + atom % turn) * AtomRows;
+  }
+
+  template <class Atom, class Fragment>
+  BL_INLINE static void load(Fragment (&fragment)[parts], const Scalar<T>* stage, int row, int k,
+                             int lane, auto position) {
+    using Input = typename Atom::Input;
+    const Scalar<T>* corner = stage + row * row_stride + k * k_stride;
+    if constexpr (Atom::block_operands && same<T, Input> && !same<typename P::Value, boolean> &&
+                  parts == 1 && Pitch * size % 16 == 0 && (AlongK || size == 2)) {
+      const Position block = position(0, lane / 8 % Fragment::word_count * Fragment::per_word);
+      load_blocks<!AlongK>(fragment[0],
+                           corner + block.row * row_stride + block.col * k_stride + lane % 8 * Pitch);
+    } else {
+      BL_UNROLL
+      for (int e = 0; e < length<Fragment>; ++e) {
+        const Position at = position(lane, e);
+        const auto x = load_run<1, size>(corner + at.row * row_stride + at.col * k_stride).get(0);
+        if constexpr (parts == 2) {
+          const auto z = as_input<P, Complex<Input>, Conjugate>(x);
+          fragment[0].set(e, {z.re}), fragment[1].set(e, {z.im});
+        } else {
+          fragment[0].set(e, as_input<P, Input, false>(x));
+        }
+      }
+    }
+  }
+};
+
+template <class P, class BaseAtom, RegisterTilePolicy Policy, TileGemmTraits Traits>
+struct RegisterTiled {
+  using Arguments = typename P::template Arguments<1>;
+  using Atom = Choose<Traits.transpose_c, Transposed<BaseAtom>, BaseAtom>;
+  using TypeA = typename P::A;
+  using TypeB = typename P::B;
+  using Out = typename P::Out;
+
+  static constexpr int tile_m = Policy.tile_m, tile_n = Policy.tile_n, tile_k = Policy.tile_k;
+  static constexpr int threads = Policy.threads_per_group(), stages = Policy.stages;
+  static constexpr int parts = Format<typename P::Value>::parts;
+
+  // How many adjacent columns of one atom a lane holds, and how many in all.
+  static constexpr int lane_values = length<typename Atom::C>;
+  static constexpr int count_in_first_row(bool adjacent) {
+    int count = 0;
+    for (int e = 0; e < lane_values; ++e) {
+      count += Atom::c(0, e).row == 0 && (!adjacent || Atom::c(0, e).col == e);
+    }
+    return count;
+  }
+  static constexpr int lane_run = count_in_first_row(true), lane_cols = count_in_first_row(false);
+  static constexpr int atoms_m = Policy.thread_tile_rows / (lane_values / lane_cols);
+  static constexpr int atoms_n = Policy.thread_tile_cols / lane_cols;
+  static constexpr int waves_m = tile_m / Atom::m / atoms_m, waves_n = tile_n / Atom::n / atoms_n;
+
+  using A = StagedOperand<P, TypeA, P::facts.conjugate_a, tile_m, Policy.a_by_rows,
+                          Policy.tile_a_stride(), Atom::m, waves_m>;
+  using B = StagedOperand<P, TypeB, P::facts.conjugate_b, tile_n, !Policy.b_by_rows,
+                          Policy.tile_b_stride(), Atom::n, waves_n>;
+  using Sums = typename Atom::C[atoms_m][atoms_n][parts];
+
+  static constexpr int a_bytes = round_up(Policy.stage_a_size() * A::size, widest_access);
+  static constexpr int b_bytes = round_up(Policy.stage_b_size() * B::size, widest_access);
+  static_assert(threads == BL_THREADS && threads == waves_m * waves_n * Atom::lanes);
+  static_assert(stages * (a_bytes + b_bytes) == BL_LDS_BYTES ||
+                    (Traits.store != store_direct && stages * (a_bytes + b_bytes) < BL_LDS_BYTES),
+                "Python and C++ disagree about the stage sizes");
+
+  BL_INLINE static Scalar<TypeA>* stage_a(int stage) {
+    return (Scalar<TypeA>*)(lds() + stage * (a_bytes + b_bytes));
+  }
+  BL_INLINE static Scalar<TypeB>* stage_b(int stage) {
+    return (Scalar<TypeB>*)(lds() + stage * (a_bytes + b_bytes) + a_bytes);
+  }
+
+  struct Place {
+    int lane, wave_row, wave_col;
+  };
+
+  // Neighbouring waves lie along the accumulator's rows.
+  BL_INLINE static Place my_place() {
+    const u32 lane = u32(local_id()) % Atom::lanes, wave = u32(local_id()) / Atom::lanes;
+    if (Traits.transpose_c) return {int(lane), int(wave % waves_m), int(wave / waves_m)};
+    return {int(lane), int(wave / waves_n), int(wave % waves_n)};
+  }
+
+  // One atom's depth of a staged slab.
+  BL_INLINE static void multiply_step(Sums& sums, int stage, int k) {
+    const auto [lane, wave_row, wave_col] = my_place();
+    typename Atom::A a[atoms_m][parts];
+    typename Atom::B b[atoms_n][parts];
+    BL_UNROLL
+    for (int i = 0; i < atoms_m; ++i) {
+      A::template load<Atom>(a[i], stage_a(stage), A::first_row(wave_row, i), k, lane,
+                             [](int l, int e) BL_LAMBDA { return Atom::a(l, e); });
+    }
+    BL_UNROLL
+    for (int j = 0; j < atoms_n; ++j) {
+      B::template load<Atom>(b[j], stage_b(stage), B::first_row(wave_col, j), k, lane,
+                             [](int l, int e) BL_LAMBDA { return Atom::b(l, e); });
+    }
+    // A complex product is four real ones; the last takes the negated imaginary part of B.
+    BL_UNROLL
+    for (int product = 0; product < parts * parts; ++product) {
+      const int a_part = product / 2, b_part = product % 2;
+      BL_UNROLL
+      for (int j = 0; j < atoms_n; ++j) {
+        auto factor = b[j][b_part];
+        if constexpr (parts == 2) {
+          BL_UNROLL
+          for (auto& x : factor.words) x.v = product == 3 ? -x.v : x.v;
+        }
+        BL_UNROLL
+        for (int i = 0; i < atoms_m; ++i) Atom::run(sums[i][j][a_part ^ b_part], a[i][a_part], factor);
+      }
+    }
+  }
+
+  BL_INLINE static void multiply_slab(Sums& sums, int stage, int depth) {
+    if (!Traits.pad_k || depth == tile_k) {
+      constexpr int unroll = ceil_div(Policy.unroll_k, Atom::k);
+#pragma unroll unroll
+      for (int k = 0; k < tile_k; k += Atom::k) multiply_step(sums, stage, k);
+    } else {
+      BL_ROLLED
+      for (int k = 0; k < depth; k += Atom::k) multiply_step(sums, stage, k);
+    }
+  }
+
+  BL_INLINE static void multiply(Sums& sums, Matrix<TypeA> a, Matrix<TypeB> b, int rows, int cols,
+                                 i64 k) {
+    TileLoader<TypeA, tile_m, tile_k, A::row_stride, A::k_stride, Traits.a, Traits.pad_m,
+               Traits.pad_k, threads>
+        load_a;
+    TileLoader<TypeB, tile_n, tile_k, B::row_stride, B::k_stride, Traits.b, Traits.pad_n,
+               Traits.pad_k, threads>
+        load_b;
+    const int slabs = ceil_div(k, tile_k), last_depth = k - i64(slabs - 1) * tile_k;
+    const auto depth = [&](int slab) BL_LAMBDA { return slab + 1 < slabs ? tile_k : last_depth; };
+    const auto start = [&](int slab, int stage) BL_LAMBDA {
+      if (slab < slabs) {
+        load_a.start(a, rows, depth(slab), stage_a(stage));
+        load_b.start(b, cols, depth(slab), stage_b(stage));
+        a = a.from(0, tile_k), b = b.from(0, tile_k);
+      }
+      commit_copies();
+    };
+    const auto finish = [&](int slab, int stage) BL_LAMBDA {
+      if (slab < slabs) load_a.finish(stage_a(stage)), load_b.finish(stage_b(stage));
+    };
+
+    BL_UNROLL
+    for (int slab = 0; slab < stages - 1; ++slab) start(slab, slab), finish(slab, slab);
+    BL_ROLLED
+    for (int slab = 0, reading = 0, writing = stages - 1; slab < slabs; ++slab) {
+      if constexpr (stages == 1) {
+        if (slab > 0) barrier();
+        start(slab, 0), finish(slab, 0);
+      }
+      await_copies<most(stages - 2, 0)>();
+      barrier();
+      if constexpr (stages > 1) start(slab + stages - 1, writing);
+      multiply_slab(sums, reading, depth(slab));
+      if constexpr (stages > 1) finish(slab + stages - 1, writing);
+      writing = reading;
+      reading = reading + 1 < stages ? reading + 1 : 0;
+    }
+  }
+
+  // Finishes this work-item's sums into `target`, which is the tile of C or its copy in LDS.
+  template <int Alignment>
+  BL_INLINE static void write(const Arguments& args, const Item<P>& item, const Sums& sums,
+                              i64 row0, i64 col0, int rows, int cols, Matrix<Out> target) {
+    const auto [lane, wave_row, wave_col] = my_place();
+    BL_UNROLL
+    for (int i = 0; i < atoms_m; ++i) {
+      BL_UNROLL
+      for (int first = 0; first < lane_values; first += lane_run) {
+        const Position at = Atom::c(lane, first);
+        const int row = A::first_row(wave_row, i) + at.row;
+        if (Traits.pad_m && row >= rows) continue;
+        BL_UNROLL
+        for (int j = 0; j < atoms_n; j += B::turn) {
+          constexpr int run = lane_run * B::turn;
+          const int col = B::first_row(wave_col, j) + at.col;
+          const auto sum_at = [&](int e) BL_LAMBDA {
+            const auto& sum = sums[i][j + e / lane_run];
+            const int index = first + e % lane_run;
+            if constexpr (parts == 2) {
+              return Scalar<Complex<typename Atom::Accumulator>>{sum[0].get(index).v,
+                                                                 sum[1].get(index).v};
+            } else {
+              return sum[0].get(index);
+            }
+          };
+          write_run<run, Alignment>(args, item, row0 + row, col0 + col,
+                                    Traits.pad_n ? cols - col : run, sum_at, target.at(row, col),
+                                    target.col);
+        }
+      }
+    }
+  }
+
+  BL_INLINE static void run(const Arguments& args) {
+    const i64 m = P::m(args), n = P::n(args);
+    const i64 tiles_m = ceil_div(m, tile_m), tiles_n = ceil_div(n, tile_n);
+    // Tiles go in bands of rows, so that those running together share operands in L2.
+    constexpr int band = 8;
+    i64 index = group_id();
+    i64 band_index = take_digit(index, tiles_m * tiles_n);
+    i64 tile_col = take_digit(band_index, band * tiles_n);
+    const i64 tile_row =
+        band_index * band + take_digit(tile_col, least(tiles_m - band_index * band, band));
+    const i64 row0 = tile_row * tile_m, col0 = tile_col * tile_n;
+    const int rows = Traits.pad_m ? least(m - row0, tile_m) : tile_m;
+    const int cols = Traits.pad_n ? least(n - col0, tile_n) : tile_n;
+    const Item<P> item(args, index);
+
+    Sums sums = {};
+    multiply(sums, item.a(args).from(row0, 0), item.b(args).from(0, col0).transposed(), rows, cols,
+             P::k(args, index));
+
+    const auto c = item.c(args).from(row0, col0);
+    if constexpr (Traits.store == store_direct) {
+      write<Traits.c_alignment>(args, item, sums, row0, col0, rows, cols, c);
+    } else {
+      constexpr int vector = widest_access / sizeof(Scalar<Out>);
+      constexpr bool whole = Traits.store == store_whole, aligned = Traits.store == store_aligned_rows;
+      // An odd number of 16-byte chunks spreads the rows over the banks.
+      constexpr int padded = (ceil_div(tile_n, vector) | 1) * vector;
+      const int pitch = whole ? n : aligned ? padded : padded + (c.row & (vector - 1));
+      Scalar<Out>* staged = aligned ? (Scalar<Out>*)lds() : staging_for(c.data, lds());
+      barrier();
+      write<Traits.c_alignment>(args, item, sums, row0, col0, rows, cols, {staged, pitch, 1});
+      barrier();
+      copy_out<whole ? 1 : tile_m, whole ? tile_m * tile_n : tile_n, aligned, threads>(
+          staged, pitch, c.data, c.row, whole ? 1 : rows, whole ? rows * cols : cols);
+    }
+  }
+};
+
+}  // namespace batchlas::gpu

@@ -1,0 +1,75 @@
+// A few neighbouring elements that move as one: in one load, one store, or one atom's operand.
+#pragma once
+
+#include "numeric.hpp"
+
+namespace batchlas::gpu {
+
+inline constexpr int widest_access = 16;
+
+// Narrow elements share 32-bit words, lowest first, as matrix instructions take them.
+template <class T, int N>
+struct Run {
+  static constexpr int size = sizeof(Scalar<T>), bytes = N * size;
+  static constexpr int per_word = size < 4 && bytes % 4 == 0 ? 4 / size : 1;
+  static constexpr int word_count = N / per_word;
+  Choose<(per_word > 1), u32, Scalar<T>> words[word_count];
+
+  BL_INLINE Scalar<T> get(int i) const {
+    if constexpr (per_word > 1) {
+      return {Lane<T>(words[i / per_word] >> (i % per_word * 8 * size))};
+    } else {
+      return words[i];
+    }
+  }
+
+  // Elements must be set in order.
+  BL_INLINE void set(int i, Scalar<T> x) {
+    if constexpr (per_word > 1) {
+      const u32 bits = Choose<size == 1, u8, u16>(x.v);
+      u32& word = words[i / per_word];
+      word = i % per_word ? word | bits << (i % per_word * 8 * size) : bits;
+    } else {
+      words[i] = x;
+    }
+  }
+};
+
+template <int Bytes, int Alignment>
+struct alignas(Alignment) __attribute__((may_alias)) Chunk {
+  using Word = Choose<(Alignment >= 4), u32, Choose<Alignment == 2, u16, u8>>;
+  Word words[Bytes / sizeof(Word)];
+};
+
+// Alignment is what is known of the address, in bytes.
+template <int N, int Alignment, class T>
+BL_INLINE Run<T, N> load_run(const Scalar<T>* from) {
+  using Result = Run<T, N>;
+  return bit_cast<Result>(*(const Chunk<Result::bytes, power_of_two_in(Result::bytes, Alignment)>*)from);
+}
+
+template <int Alignment, class T, int N>
+BL_INLINE void store_run(Scalar<T>* to, Run<T, N> run) {
+  using Bits = Chunk<sizeof run, power_of_two_in(sizeof run, Alignment)>;
+  *(Bits*)to = bit_cast<Bits>(run);
+}
+
+// Reads the first `valid` of N elements; the rest are zero.
+template <int N, int Alignment, class T>
+BL_INLINE Run<T, N> load_run(const Scalar<T>* from, int valid) {
+  if (valid >= N) return load_run<N, Alignment>(from);
+  Run<T, N> run;
+  BL_UNROLL
+  for (int i = 0; i < N; ++i) run.set(i, i < valid ? from[i] : Scalar<T>{});
+  return run;
+}
+
+template <class Value>
+BL_INLINE Value shuffle(Value value, int lane) {
+  auto bits = bit_cast<Chunk<sizeof value, 4>>(value);
+  BL_UNROLL
+  for (u32& word : bits.words) word = shuffle_word(word, lane);
+  return bit_cast<Value>(bits);
+}
+
+}  // namespace batchlas::gpu

@@ -1,0 +1,125 @@
+// NVIDIA GPUs, through NVRTC.
+#pragma once
+
+#define BL_INLINE __device__ __forceinline__
+#define BL_LAMBDA
+
+#define BL_KERNEL(Kernel)                                                                      \
+  extern "C" __global__ void __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS)                 \
+      batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {                   \
+    Kernel::run(arguments);                                                                    \
+  }
+
+namespace batchlas {
+
+// A thread works on one value at a time.
+template <class T, int N>
+using Lanes = T;
+
+template <class To, int N, class From>
+BL_INLINE To cast_lanes(From x) {
+  return To(x);
+}
+
+template <class To, class From>
+BL_INLINE To bit_cast(From x) {
+  static_assert(sizeof(To) == sizeof(From));
+  To y;
+  memcpy(&y, &x, sizeof y);
+  return y;
+}
+
+BL_INLINE f32 fused_multiply_add(f32 x, f32 y, f32 z) { return __fmaf_rn(x, y, z); }
+BL_INLINE f64 fused_multiply_add(f64 x, f64 y, f64 z) { return __fma_rn(x, y, z); }
+
+template <int N>
+BL_INLINE f32 from_f16(u16 bits) {
+  f32 x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+template <int N>
+BL_INLINE u16 to_f16(f32 x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+template <int N>
+BL_INLINE u16 to_bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
+  const u32 bits = bit_cast<u32>(x);
+  return x == x ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : 0x7fff;
+#endif
+}
+
+BL_INLINE i64 group_id() { return blockIdx.x; }
+BL_INLINE int local_id() {
+  __builtin_assume(threadIdx.x < BL_THREADS);
+  return threadIdx.x;
+}
+BL_INLINE void barrier() { __syncthreads(); }
+
+// The value that another lane of this wave holds.
+BL_INLINE u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
+
+template <class T>
+BL_INLINE T* global_pointer(u64 address) {
+  return (T*)__cvta_global_to_generic(address);
+}
+
+BL_INLINE char* lds() {
+  extern __shared__ __align__(1024) char bytes[];
+  return bytes;
+}
+
+BL_INLINE u32 lds_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Starts to copy `valid_bytes` and to zero the rest of the Bytes (4, 8 or 16, so aligned).
+template <int Bytes>
+BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
+#if __CUDA_ARCH__ >= 800
+  const u64 source = __cvta_generic_to_global(from);
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(lds_address(to_lds)),
+                 "l"(source), "r"(valid_bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(lds_address(to_lds)),
+                 "l"(source), "n"(Bytes), "r"(valid_bytes)
+                 : "memory");
+  }
+#else
+  struct alignas(Bytes) Chunk {
+    u32 words[Bytes / 4];
+  };
+  if (valid_bytes == Bytes) {
+    *(Chunk*)to_lds = *(const Chunk*)from;
+    return;
+  }
+  BL_ROLLED
+  for (int i = 0; i < Bytes; ++i) ((u8*)to_lds)[i] = i < valid_bytes ? ((const u8*)from)[i] : 0;
+#endif
+}
+
+// Closes one set of this thread's copies.
+BL_INLINE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of this thread's sets of copies but the newest few.
+template <int StillPending>
+BL_INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(StillPending) : "memory");
+#endif
+}
+
+}  // namespace batchlas

@@ -1,0 +1,39 @@
+// Adds up split-K slices in their order and runs the epilogue once.
+//
+// A holds the partial sums, shaped like C, with the k slices `schedule[0]` elements apart. With
+// one slice this is a converting copy, and with none it finishes an empty sum.
+#pragma once
+
+#include "epilogue.hpp"
+
+namespace batchlas {
+
+template <class P, int Threads>
+struct Reduce {
+  using Arguments = typename P::template Arguments<2>;
+
+  BL_INLINE static void run(const Arguments& args) {
+    const i64 slice_stride = args.schedule[0], per_thread = args.schedule[1];
+    const i64 outputs = args.items * args.m * args.n;
+    const i64 first = group_id() * Threads * per_thread;
+    const i64 end = least(outputs, first + Threads * per_thread);
+    for (i64 output = first + local_id(); output < end;) {
+      i64 index = output;
+      i64 col = take_digit(index, args.n);
+      const i64 row = take_digit(index, args.m);
+      const Item<P> item(args, index);
+      for (; col < args.n && output < end; col += Threads, output += Threads) {
+        const auto* partial = item.a(args).at(row, col);
+        Scalar<typename P::Sum> sum{};
+        if (args.k > 0) sum = convert<typename P::Sum>(*partial);
+#pragma unroll 8
+        for (i64 slice = 1; slice < args.k; ++slice) {
+          sum = sum + convert<typename P::Sum>(partial[slice * slice_stride]);
+        }
+        *item.c(args).at(row, col) = finish(sum, args, item, row, col);
+      }
+    }
+  }
+};
+
+}  // namespace batchlas

@@ -1,0 +1,34 @@
+"""How far a correct product may lie from the exact one."""
+
+import ml_dtypes
+import numpy as np
+
+from . import dtypes
+from .dtypes import DType
+
+
+def random_values(rng: np.random.Generator, shape: int | tuple[int, ...], dtype: DType) -> np.ndarray:
+    """Operands that show up mistakes: integers that wrap, and booleans that are mostly false."""
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.12)
+    if dtype.kind in "iu":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    values = rng.uniform(-1, 1, shape)
+    return (values + 1j * rng.uniform(-1, 1, shape) if dtype.kind == "c" else values).astype(dtype)
+
+
+def wrong_elements(a: np.ndarray, b: np.ndarray, result: np.ndarray) -> int:
+    """Counts the elements of `result` that no correct `a @ b` in its type could have."""
+    dtype = result.dtype
+    a, b = a.astype(dtype), b.astype(dtype)
+    if not dtypes.is_inexact(dtype):
+        return int(np.count_nonzero(result != a @ b))
+    wide = np.result_type(dtypes.sum_type(dtype), np.float64)
+    a, b = a.astype(wide), b.astype(wide)
+    exact = a @ b
+    # Rounding errors add up like a random walk, so few sums use a tenth of this allowance.
+    summing = 4 * np.sqrt(a.shape[-1] + 2) * np.finfo(dtypes.sum_type(dtype)).eps
+    stored = ml_dtypes.finfo(dtype)
+    rounding = float(stored.eps) / 2 * abs(exact) + float(stored.smallest_subnormal)
+    bound = summing * (abs(a) @ abs(b)) + rounding
+    return int(np.count_nonzero(~(abs(result.astype(wide) - exact) <= bound)))

@@ -1,0 +1,47 @@
+"""CuPy arrays on NVIDIA GPUs."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import cupy
+
+from .. import dtypes
+from ..backends import Queue
+from ..backends.cuda import StreamQueue
+from ..layout import Layout
+from . import Allocator, element_strides, one_place
+
+ARRAY_TYPES = cupy.ndarray
+
+
+def inspect(array: Any) -> tuple[int, Hashable]:
+    memory = array.data
+    address = memory.ptr
+    return address, (array.shape, array.strides, array.dtype, memory.device_id, address & 15)
+
+
+def layout(array: Any, name: str) -> Layout:
+    dtype = dtypes.supported(array.dtype, name)
+    if array.data.ptr % dtype.itemsize:
+        raise ValueError(f"{name} is unaligned in memory; pass a copy")
+    return Layout(array.shape, element_strides(array, name), dtype, array.data.ptr)
+
+
+def queue(arrays: Sequence[Any]) -> Queue:
+    ordinal = one_place([array.device.id for array in arrays], "GPUs")
+    return StreamQueue(ordinal, lambda device: cupy.cuda.get_current_stream(device).ptr)
+
+
+def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
+    shape, dtype, order, ordinal = layout.shape, layout.dtype, layout.order, arrays[0].device.id
+
+    def allocate() -> tuple[Any, int]:
+        with cupy.cuda.Device(ordinal):
+            array = cupy.empty(shape, dtype, order)
+        return array, array.data.ptr
+
+    return allocate
+
+
+def finish(result: Any, given: bool) -> Any:
+    return result

@@ -1,0 +1,52 @@
+"""NumPy arrays, which the SYCL CPU device reads where they lie."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..backends import Queue
+from ..backends.sycl import address_of, host_queue
+from ..layout import Layout
+from . import Allocator, element_strides
+
+ARRAY_TYPES = np.ndarray
+
+
+def inspect(array: Any) -> tuple[int, Hashable]:
+    address, dtype = address_of(array), array.dtype
+    # Equal types may still differ in their scalars, as long and long long do.
+    key = type(array), array.shape, array.strides, dtype, dtype.num, array.flags.writeable
+    return address, (key, address & 15)
+
+
+def layout(array: Any, name: str) -> Layout:
+    if hasattr(array, "mask") or type(array).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise TypeError(
+            f"{name} is a {type(array).__name__}, which means more than its numbers (a mask, "
+            "units); pass a plain array"
+        )
+    dtype = dtypes.supported(array.dtype, name)
+    if not array.flags.aligned:
+        raise ValueError(f"{name} is unaligned in memory; pass a copy")
+    strides = element_strides(array, name)
+    return Layout(array.shape, strides, dtype, address_of(array), array.flags.writeable)
+
+
+def queue(arrays: Sequence[Any]) -> Queue:
+    return host_queue()
+
+
+def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
+    shape, dtype, order = layout.shape, layout.dtype, layout.order
+
+    def allocate() -> tuple[Any, int]:
+        array = np.empty(shape, dtype, order)
+        return array, address_of(array)
+
+    return allocate
+
+
+def finish(result: Any, given: bool) -> Any:
+    return result if given or result.ndim else result[()]

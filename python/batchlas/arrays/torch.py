@@ -1,0 +1,81 @@
+"""PyTorch tensors, on the CPU and on NVIDIA GPUs."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from .. import dtypes
+from ..backends import Queue
+from ..layout import Layout
+from . import Allocator, one_place
+
+ARRAY_TYPES = torch.Tensor
+
+TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in dtypes.KERNEL_NAMES}
+_OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
+
+
+def inspect(tensor: Any) -> tuple[int, Hashable]:
+    try:
+        address, strides = tensor.data_ptr(), tensor.stride()
+    except RuntimeError as error:
+        raise TypeError(f"only dense tensors with storage can be multiplied: {error}") from None
+    return address, (
+        tensor.shape,
+        strides,
+        tensor.dtype,
+        tensor.device,
+        tensor.is_conj(),
+        tensor.is_neg(),
+        tensor.requires_grad and torch.is_grad_enabled(),
+        address & 15,
+    )
+
+
+def layout(tensor: Any, name: str) -> Layout:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError(
+            f"{name} requires grad, and batchlas has no gradient rule: "
+            "detach() it or call under torch.no_grad()"
+        )
+    if tensor.dtype not in _OUR_TYPES:
+        raise TypeError(f"{name} has type {tensor.dtype}, which batchlas cannot multiply")
+    if tensor.is_neg():
+        raise ValueError(f"{name} is a lazily negated view; call resolve_neg() on it")
+    shape, dtype = tuple(tensor.shape), _OUR_TYPES[tensor.dtype]
+    if tensor.numel() and not tensor.data_ptr():
+        raise TypeError(f"{name} has no memory of its own")
+    return Layout(shape, tensor.stride(), dtype, tensor.data_ptr(), conjugate=tensor.is_conj())
+
+
+def queue(arrays: Sequence[Any]) -> Queue:
+    device = one_place([tensor.device for tensor in arrays], "devices")
+    if device.type == "cpu":
+        from ..backends.sycl import host_queue
+
+        return host_queue()
+    if device.type == "cuda" and torch.version.cuda:
+        from ..backends.cuda import StreamQueue
+
+        # The public torch.cuda.current_stream takes longer than the launch itself.
+        return StreamQueue(device.index, torch._C._cuda_getCurrentRawStream)
+    raise ValueError(f"batchlas has no back end for PyTorch tensors on {device}")
+
+
+def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
+    shape, strides = layout.shape, layout.strides
+    dtype, device = TORCH_TYPES[layout.dtype], arrays[0].device
+
+    def allocate() -> tuple[Any, int]:
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        return tensor, tensor.data_ptr()
+
+    return allocate
+
+
+def finish(result: Any, given: bool) -> Any:
+    if given:
+        # Lets autograd notice that a tensor it saved has changed.
+        torch.autograd.graph.increment_version(result)
+    return result

@@ -1,0 +1,118 @@
+"""NVIDIA GPUs, through NVRTC and the driver API."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import cache
+from ..device import Device
+from ..launch import KERNEL_NAME, Kernel
+from . import LOADED_KERNELS, CompileError
+
+try:
+    from cuda import core
+    from cuda.bindings import driver, nvrtc
+except ImportError as error:
+    raise RuntimeError(
+        f"arrays on an NVIDIA GPU need batchlas's [cuda] extra, which is not installed ({error})"
+    ) from error
+
+OLDEST_ARCHITECTURE = 75
+_compiling = threading.Lock()
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError("the GPU is out of memory")
+    if status:
+        raise RuntimeError(f"CUDA failed with {status.name}")
+    return values[0] if values else None
+
+
+def compile_kernel(kernel: Kernel, device: Device) -> bytes:
+    """The kernel's cubin, from the disk cache if it is there. This needs no GPU."""
+    # Hopper's own instructions are in the "a" variant of its architecture.
+    arch = device.arch + "a" * (device.compute_capability == 90)
+    settings = {"arch": arch, "std": "c++20", "device_as_default_execution_space": True}
+    name = cache.key(kernel.source, settings, nvrtc.nvrtcVersion()[1:])
+    if binary := cache.read(name):
+        return binary
+    options = core.ProgramOptions(include_path=str(cache.header_directory()), **settings)
+    try:
+        binary = bytes(core.Program(kernel.source, "c++", options).compile("cubin").code)
+    except Exception as error:  # cuda.core's error types are public only in recent releases
+        raise CompileError(device, kernel.source, str(error)) from None
+    cache.write(name, binary)
+    return binary
+
+
+class _Gpu:
+    """One GPU in its primary context, which PyTorch and CuPy also use."""
+
+    def __init__(self, ordinal: int) -> None:
+        gpu = core.Device(ordinal)
+        properties = gpu.properties
+        self.device = Device(
+            name=gpu.name,
+            arch=f"sm_{gpu.arch}",
+            units=properties.multiprocessor_count,
+            wave_sizes=(32,),
+            max_group_size=properties.max_threads_per_block,
+            lds_bytes=properties.max_shared_memory_per_block_optin,
+            l2_bytes=properties.l2_cache_size,
+        )
+        if self.device.compute_capability < OLDEST_ARCHITECTURE:
+            raise RuntimeError(f"{gpu.name} is {self.device.arch}; batchlas needs sm_75 or newer")
+        self.context = _checked(driver.cuDevicePrimaryCtxRetain(ordinal))
+        self.load = functools.lru_cache(LOADED_KERNELS)(self._load)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        _checked(driver.cuCtxPushCurrent(self.context))
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _load(self, kernel: Kernel) -> tuple[Any, int, int]:
+        binary = compile_kernel(kernel, self.device)
+        # Modules stay loaded: a captured graph may launch one long after its plan is gone.
+        with self.current():
+            module = _checked(driver.cuModuleLoadData(binary))
+            function = _checked(driver.cuModuleGetFunction(module, KERNEL_NAME.encode()))
+            lds = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _checked(driver.cuFuncSetAttribute(function, lds, kernel.lds_bytes))
+        return function, kernel.threads, kernel.lds_bytes
+
+
+_gpu = functools.cache(_Gpu)
+
+
+class StreamQueue:
+    """Launches on the array library's current stream. Its allocator reuses memory in that order."""
+
+    def __init__(self, ordinal: int, current_stream: Callable[[int], int]) -> None:
+        self._gpu, self._ordinal, self._current_stream = _gpu(ordinal), ordinal, current_stream
+        self._context = int(self._gpu.context)
+        self.device = self._gpu.device
+
+    def load(self, kernel: Kernel) -> Any:
+        with _compiling:
+            return self._gpu.load(kernel)
+
+    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
+        if int(driver.cuCtxGetCurrent()[1]) != self._context:
+            with self._gpu.current():
+                return self.launch(loaded, groups, arguments, arrays)
+        function, threads, lds_bytes = loaded
+        stream = self._current_stream(self._ordinal)
+        parameters = ctypes.c_char_p(arguments)
+        result = driver.cuLaunchKernel(
+            function, groups, 1, 1, threads, 1, 1, lds_bytes, stream, ctypes.addressof(parameters), 0
+        )
+        if result[0]:
+            _checked(result)

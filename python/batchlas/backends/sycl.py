@@ -1,0 +1,206 @@
+"""CPUs and Intel GPUs, through the SYCL runtime."""
+
+import atexit
+import functools
+import importlib.metadata
+import os
+import threading
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from .. import cache
+from ..device import Device
+from ..launch import KERNEL_NAME, Kernel
+from . import LOADED_KERNELS, CompileError
+
+try:
+    import dpctl
+    from dpctl.utils import SequentialOrderManager
+
+    from .. import _sycl  # type: ignore[attr-defined]
+except ImportError as error:
+    raise RuntimeError(
+        f"no device for host or dpnp arrays: batchlas's SYCL back end is not installed ({error})"
+    ) from error
+
+address_of = _sycl.address_of
+
+_OPTIONS = ("-std=c++20", "-nostdinc", "-I.", "-ffp-model=precise", "-fno-strict-aliasing", "-w")
+_XE_VECTOR_ENGINES = 8
+_compiling = threading.Lock()
+
+
+def _cpu_features() -> frozenset[str]:
+    with Path("/proc/cpuinfo").open() as lines:
+        return frozenset(next(line for line in lines if line.startswith("flags")).split()[2:])
+
+
+@functools.cache
+def describe(device: dpctl.SyclDevice) -> Device:
+    cpu = device.is_cpu
+    return Device(
+        name=device.name.strip(),
+        arch="x86" if cpu else "intel",
+        units=max(device.max_compute_units // (1 if cpu else _XE_VECTOR_ENGINES), 1),
+        wave_sizes=tuple(device.sub_group_sizes),
+        max_group_size=device.max_work_group_size,
+        lds_bytes=device.local_mem_size,
+        l2_bytes=device.global_mem_cache_size,
+        has_float64=device.has_aspect_fp64,
+        vector_bytes=4 * device.native_vector_width_float if cpu else 16,
+        features=_cpu_features() if cpu else frozenset(),
+    )
+
+
+@functools.cache
+def _compiler_version() -> str:
+    return importlib.metadata.version("intel-sycl-rt")
+
+
+def compile_options(device: Device) -> list[str]:
+    return [
+        *_OPTIONS,
+        f"-DBL_VECTOR_BYTES={device.vector_bytes}",
+        f"-DBL_AVX512_BF16={int('avx512_bf16' in device.features and device.vector_bytes == 64)}",
+    ]
+
+
+@functools.lru_cache(LOADED_KERNELS)
+def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) -> Any:
+    queue, device = dpctl.SyclQueue(context, target), describe(target)
+    options = compile_options(device)
+    name = cache.key(
+        kernel.source,
+        options,
+        _compiler_version(),
+        target.driver_version,
+        device.name,
+        sorted(device.features),
+        os.environ.get("CL_CONFIG_CPU_TARGET_ARCH"),
+    )
+    saves_binaries = target.backend == dpctl.backend_type.opencl
+    if saves_binaries and (binary := cache.read(name)):
+        return _sycl.load(queue, KERNEL_NAME, binary)
+    try:
+        built = _sycl.build(queue, KERNEL_NAME, kernel.source, cache.headers(), options)
+    except RuntimeError as error:
+        raise CompileError(device, kernel.source, str(error)) from None
+    if saves_binaries:
+        cache.write(name, _sycl.native_binary(queue, built))
+    return built
+
+
+def _refuse_in_child(*_: object) -> None:
+    raise RuntimeError(
+        "the SYCL runtime does not survive fork(): start processes with the 'spawn' method"
+    )
+
+
+def _after_fork() -> None:
+    """The runtime's threads are gone, so anything that reached it would hang."""
+    for queue_type in (HostQueue, DeviceQueue):
+        queue_type.load = queue_type.launch = _refuse_in_child  # type: ignore[method-assign,assignment]
+    _in_flight.forget()
+
+
+@functools.cache
+def _guard_forks() -> None:
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class _Queue:
+    def __init__(self, queue: dpctl.SyclQueue) -> None:
+        _guard_forks()
+        self._queue = queue
+        self.device = describe(queue.sycl_device)
+
+    def load(self, kernel: Kernel) -> Any:
+        with _compiling:
+            loaded = _load(self._queue.sycl_context, self._queue.sycl_device, kernel)
+        return loaded, kernel.threads
+
+
+class HostQueue(_Queue):
+    """The CPU device reads ordinary memory. Work is finished when `launch` returns."""
+
+    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
+        _sycl.run(self._queue, loaded[0], arguments, groups, loaded[1])
+
+
+@functools.cache
+def host_queue() -> HostQueue:
+    try:
+        return HostQueue(dpctl.SyclQueue("cpu", property="in_order"))
+    except dpctl.SyclQueueCreationError:
+        raise RuntimeError(
+            "no SYCL CPU device: install intel-opencl-rt, import batchlas before anything lists "
+            "SYCL devices, and check that ONEAPI_DEVICE_SELECTOR does not hide it"
+        ) from None
+
+
+class _InFlight:
+    """Holds arrays until their kernel is done: an event does not keep memory alive.
+
+    A host task for each launch would cost more than a small product does.
+    """
+
+    SWEEP_SECONDS = 0.02
+
+    def __init__(self) -> None:
+        self._held: deque[tuple[dpctl.SyclEvent, object]] = deque()
+        self._lock = threading.RLock()
+        self._timer: threading.Timer | None = None
+        atexit.register(self._drain)
+
+    def hold(self, event: dpctl.SyclEvent, arrays: object) -> None:
+        with self._lock:
+            self._held.append((event, arrays))
+            if self._timer is None:
+                self._sweep_later()
+
+    def release_finished(self) -> None:
+        with self._lock:
+            while self._held and _sycl.is_complete(self._held[0][0]):
+                self._held.popleft()
+
+    def forget(self) -> None:
+        atexit.unregister(self._drain)
+
+    def _sweep_later(self) -> None:
+        self._timer = threading.Timer(self.SWEEP_SECONDS, self._sweep)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _sweep(self) -> None:
+        with self._lock:
+            self._held = deque(entry for entry in self._held if not _sycl.is_complete(entry[0]))
+            self._timer = None
+            if self._held:
+                self._sweep_later()
+
+    def _drain(self) -> None:
+        with self._lock:
+            while self._held:
+                self._held[0][0].wait()
+                self._held.popleft()
+            timer = self._timer
+        if timer is not None:
+            timer.cancel()
+            timer.join()
+
+
+_in_flight = _InFlight()
+release_finished = _in_flight.release_finished
+
+
+class DeviceQueue(_Queue):
+    """A dpnp queue. It is out of order, so dpctl's order manager supplies the dependencies."""
+
+    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
+        queue = self._queue
+        order = SequentialOrderManager[queue]
+        event = _sycl.submit(queue, loaded[0], arguments, groups, loaded[1], order.submitted_events)
+        _in_flight.hold(event, arrays)
+        order.add_event_pair(event, event)
+        release_finished()

@@ -1,0 +1,1 @@
+"""`batchlas bench`: checked timings beside the array libraries' own matmul."""

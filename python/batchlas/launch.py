@@ -1,0 +1,128 @@
+"""One kernel and one launch of it, as values: source text, grid and argument bytes."""
+
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import dtypes
+from .device import Device
+from .dtypes import KERNEL_NAMES
+from .problem import Operand, Problem
+
+KERNEL_NAME = "batchlas_kernel"
+#: Kernels that compile no sizes in take this many batch axes, so that one serves most arrays.
+COMMON_RANK = 3
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    threads: int
+    lds_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    groups: int
+    #: The buffer and byte offset of each tensor. Their addresses lead the arguments.
+    tensors: tuple[tuple[int, int], ...]
+    #: Whether the call's scalars follow the addresses.
+    takes_scalars: bool
+    #: The rest of the arguments, which no call changes.
+    constants: bytes
+
+
+def braces(**members: Any) -> str:
+    """A C++ initialiser for the members that are not None, in their order."""
+    texts = {k: str(v).lower() if isinstance(v, bool) else v for k, v in members.items()}
+    return "{" + ", ".join(f".{k} = {v}" for k, v in texts.items() if v is not None) + "}"
+
+
+def known_strides(x: Operand, limit: int) -> dict[str, int]:
+    """The strides to compile in: those up to `limit`. Larger ones tend to vary between calls."""
+    strides = {"row": x.row, "col": x.col, "step": x.batch[-1]}
+    return {name: stride for name, stride in strides.items() if abs(stride) <= limit}
+
+
+def unit_strides(x: Operand) -> dict[str, int]:
+    return {name: 1 for name, stride in (("row", x.row), ("col", x.col)) if stride == 1}
+
+
+def build(
+    p: Problem,
+    device: Device,
+    header: str,
+    mainloop: str,
+    *,
+    groups: int,
+    threads: int = 1,
+    schedule: tuple[int, ...] = (0,),
+    sizes: str = "",
+    strides: tuple[Mapping[str, int], ...] = ({}, {}, {}),
+    rank: int = 0,
+    lds_bytes: int = 0,
+    wave_size: int = 1,
+    resident_groups: int = 1,
+) -> Launch:
+    """Instantiates `mainloop`, a C++ type in terms of the problem `P`.
+
+    `sizes` names those of "m", "n" and "k" to compile in, and `strides` the same for A, B and C.
+    """
+    for need, limit, what in (
+        (threads, device.max_group_size, "work-items in a group"),
+        (lds_bytes, device.lds_bytes, "bytes of LDS"),
+    ):
+        if need > limit:
+            raise ValueError(f"the policy needs {need} {what}, but {device.name} allows {limit}")
+    if wave_size > 1 and wave_size not in device.wave_sizes:
+        raise ValueError(f"the policy needs waves of {wave_size} lanes, which {device.name} lacks")
+
+    rank = max(rank, len(p.batch))
+    if p.last_k not in (None, p.k):
+        sizes = sizes.replace("k", "")
+    facts = braces(
+        rank=rank,
+        d_tensors=len(p.d),
+        scalars=len(p.epilogue.scalars),
+        conjugate_a=p.a.conjugate,
+        conjugate_b=p.b.conjugate,
+        **{size: getattr(p, size) for size in "mnk" if size in sizes},
+        **{name: braces(**known) for name, known in zip("abc", strides, strict=True)},
+    )
+    types = (p.a.dtype, p.b.dtype, p.value, dtypes.sum_type(p.value), p.c.dtype)
+    source = f"""\
+#define BL_THREADS {threads}
+#define BL_WAVE_SIZE {wave_size}
+#define BL_LDS_BYTES {lds_bytes}
+#define BL_RESIDENT_GROUPS {resident_groups}
+#include "{header}"
+using namespace batchlas;
+struct Epilogue {{
+  BL_INLINE static auto apply(auto sum, const auto& inputs) {{ return {p.epilogue.expression}; }}
+}};
+using P = Problem<{", ".join(KERNEL_NAMES[t] for t in types)}, Epilogue, Facts{facts}>;
+using Mainloop = {mainloop};
+BL_KERNEL(Mainloop)
+"""
+    return Launch(
+        Kernel(source, threads, lds_bytes),
+        groups,
+        tuple((int(x.buffer), x.offset * x.size) for x in p.tensors),
+        bool(p.epilogue.scalars),
+        _constants(p, rank, schedule),
+    )
+
+
+def _constants(p: Problem, rank: int, schedule: tuple[int, ...]) -> bytes:
+    """The words of `Arguments` in problem.hpp that follow `bound`."""
+    missing = rank - len(p.batch)
+    words = [p.m, p.n, p.k, p.items]
+    words += [p.items, 0] if p.last_k is None else [p.items - math.prod(p.batch[1:]), p.last_k]
+    words += [x.row for x in p.tensors] + [x.col for x in p.tensors]
+    words += [*reversed(p.batch), *[1] * missing]
+    words += [x.batch[axis] for axis in reversed(range(len(p.batch))) for x in p.tensors]
+    words += [0] * (missing * len(p.tensors)) + list(schedule)
+    return struct.pack(f"{len(words)}q", *words)

@@ -1,0 +1,140 @@
+"""Launches of cpu/blocked.hpp and cpu/dot.hpp: what to compile in, and who does which part."""
+
+from .. import dtypes, launch
+from ..arithmetic import ceil_div, clamp
+from ..atoms import VECTOR_ATOMS
+from ..device import Device
+from ..launch import Launch, braces
+from ..policy import CpuPolicy, DotPolicy
+from ..problem import Problem
+
+#: The most stack that one thread's packed blocks and sums may take.
+MAX_SCRATCH_BYTES = 4 << 20
+#: Beyond this much traffic the output would leave the caches anyway.
+STREAMING_BYTES = 24 << 20
+#: How far ahead a run of small matrices is prefetched.
+PREFETCH_BYTES = 2048
+#: Work for one group, in cycles, below which another thread is not worth waking.
+GROUP_CYCLES = 20_000
+MAX_FIXED_STRIDE = 4096
+
+
+def group_count(p: Problem, device: Device) -> int:
+    """How many groups to aim for: several for each thread, so that none waits long at the end."""
+    cycles = p.flops * dtypes.real_part(dtypes.accumulator(p.value)).itemsize // 100
+    cycles += p.bytes_moved // 8 + 20 * p.items
+    wanted = clamp(cycles // GROUP_CYCLES, 1, 32 * device.units)
+    return wanted if wanted < device.units else wanted // device.units * device.units
+
+
+def _strides(p: Problem, sizes: bool, layouts: bool) -> tuple[dict[str, int], ...]:
+    if sizes:
+        return tuple(launch.known_strides(x, MAX_FIXED_STRIDE) for x in (p.a, p.b, p.c))
+    return tuple(launch.unit_strides(x) if layouts else {} for x in (p.a, p.b, p.c))
+
+
+def _blocks(p: Problem, policy: CpuPolicy, device: Device, whole_cols: bool) -> tuple[int, int]:
+    """How many blocks of rows and of columns each matrix of C is cut into."""
+    panel = policy.lanes * policy.tile_vectors
+    row_units, col_units = max(p.m // policy.tile_rows, 1), max(p.n // panel, 1)
+    # Only sums that wait for another K block need room.
+    rows = ceil_div(row_units, policy.block_m // policy.tile_rows) if p.k > policy.block_k else 1
+    cols = ceil_div(col_units, policy.block_n // panel)
+    # Each further block of rows packs B again, so large products get no more than threads need.
+    packing_is_free = not policy.pack_b or p.m >= 64 * policy.block_m
+    wanted = min(group_count(p, device), device.units * (32 if packing_is_free else 4))
+    while (groups := p.items * rows * cols) < wanted and groups % min(wanted, device.units) + (
+        packing_is_free
+    ):
+        can_cut_cols = not whole_cols and cols < col_units
+        if can_cut_cols and (rows == row_units or 2 * p.n * rows > p.m * cols):
+            cols += 1
+        elif rows < row_units:
+            rows += 1
+        else:
+            break
+    return rows, cols
+
+
+def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
+    if not device.is_cpu:
+        raise ValueError(f"a CpuPolicy cannot run on {device.name}")
+    atom = VECTOR_ATOMS[policy.atom] if policy.atom else None
+    if atom and not atom.suits(p):
+        raise ValueError(f"the atom {policy.atom} cannot multiply {p.value} operands")
+    width = policy.block_n + policy.lanes * policy.tile_vectors
+    held = policy.block_k * (width + policy.band_rows) + width * policy.block_m
+    scratch = held * dtypes.accumulator(p.value).itemsize
+    if scratch > MAX_SCRATCH_BYTES:
+        raise ValueError(f"the policy's blocks take {scratch} bytes; the limit is 4 MiB a thread")
+
+    # B can be read in place only in whole vectors, or in part of one whose length is known.
+    fixed_n = (policy.fixed_sizes and p.n <= policy.block_n) or (
+        not policy.pack_b and p.n < policy.lanes
+    )
+    row_blocks, col_blocks = _blocks(p, policy, device, fixed_n)
+    fixed = {
+        "m": policy.fixed_sizes and row_blocks == 1 and p.items > 1 and p.m <= policy.block_m,
+        "n": fixed_n,
+        "k": policy.fixed_sizes and p.k <= policy.block_k,
+    }
+    # A group that owns only some rows has one run of outputs only if it owns one item.
+    chunks = min(p.items, ceil_div(group_count(p, device), row_blocks * col_blocks))
+    items_per_group = ceil_div(p.items, chunks) if row_blocks == 1 else 1
+    gap_free_c = (
+        policy.fixed_layouts
+        and col_blocks == 1
+        and p.k <= policy.block_k
+        and all(p.gap_free(x, p.m, p.n) for x in (p.c, *p.d))
+    )
+    bypass = p.bytes_moved > STREAMING_BYTES and not p.d and p.c.alignment() >= p.c.size
+    item_bytes = max(p.m * p.k * p.a.size * (not p.a.shared), p.k * p.n * p.b.size * (not p.b.shared))
+    items_ahead = ceil_div(PREFETCH_BYTES, max(item_bytes, 1))
+
+    members = braces(
+        lanes=policy.lanes,
+        tile_rows=policy.tile_rows,
+        tile_vectors=policy.tile_vectors,
+        band_rows=policy.band_rows,
+        block_m=policy.block_m,
+        block_n=policy.block_n,
+        block_k=policy.block_k,
+        unroll_k=policy.unroll_k,
+        pack_a=policy.pack_a,
+        pack_b=policy.pack_b,
+        gap_free_c=gap_free_c,
+    )
+    return launch.build(
+        p,
+        device,
+        "cpu/blocked.hpp",
+        f"cpu::Blocked<P, {atom.cpp if atom else 'x86::Fma'}, cpu::BlockedPolicy{members}>",
+        groups=ceil_div(p.items, items_per_group) * row_blocks * col_blocks,
+        schedule=(items_per_group, row_blocks, col_blocks, items_ahead, bypass),
+        sizes="".join(size for size, known in fixed.items() if known),
+        strides=_strides(p, policy.fixed_sizes, policy.fixed_layouts),
+        rank=0 if policy.fixed_sizes else launch.COMMON_RANK,
+    )
+
+
+def lower_dot(p: Problem, policy: DotPolicy, device: Device) -> Launch:
+    groups = group_count(p, device)
+    row_blocks = clamp(groups // p.items, 1, max(p.m // policy.tile_rows, 1))
+    items_per_group = ceil_div(p.items, groups)
+    fixed = {
+        "m": policy.fixed_sizes and row_blocks == 1 and p.items > 1 and p.m <= 256,
+        "n": policy.fixed_sizes or p.n == 1,
+        "k": policy.fixed_sizes and p.k <= 256,
+    }
+    members = braces(lanes=policy.lanes, tile_rows=policy.tile_rows, tile_cols=policy.tile_cols)
+    return launch.build(
+        p,
+        device,
+        "cpu/dot.hpp",
+        f"cpu::Dot<P, cpu::DotPolicy{members}>",
+        groups=ceil_div(p.items, items_per_group) * row_blocks,
+        schedule=(items_per_group, row_blocks),
+        sizes="".join(size for size, known in fixed.items() if known),
+        strides=_strides(p, policy.fixed_sizes, layouts=True),
+        rank=0 if policy.fixed_sizes else launch.COMMON_RANK,
+    )

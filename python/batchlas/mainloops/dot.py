@@ -1,0 +1,44 @@
+"""Launches of gpu/dot.hpp."""
+
+from .. import launch
+from ..arithmetic import ceil_div
+from ..device import Device
+from ..launch import Launch, braces
+from ..policy import DotPolicy
+from ..problem import Problem
+
+THREADS = 128
+
+
+def vector_length(p: Problem) -> int:
+    """Elements along K in one load of either operand."""
+    if p.a.col != 1 or p.b.row != 1:
+        return 1
+    a = p.a.alignment(*p.a.batch, p.a.row * (p.m > 1)) // p.a.size
+    b = p.b.alignment(*p.b.batch, p.b.col * (p.n > 1)) // p.b.size
+    return max(min(a, b), 1)
+
+
+def lower(p: Problem, policy: DotPolicy, device: Device) -> Launch:
+    vector = vector_length(p)
+    members = braces(
+        lanes=policy.lanes,
+        tile_rows=policy.tile_rows,
+        tile_cols=policy.tile_cols,
+        vector=vector,
+        a_alignment=min(p.a.alignment(), vector * p.a.size),
+        b_alignment=min(p.b.alignment(), vector * p.b.size),
+    )
+    teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
+    fixed = ("mnk" if p.items > 1 else "nk") if policy.fixed_sizes else ""
+    return launch.build(
+        p,
+        device,
+        "gpu/dot.hpp",
+        f"gpu::Dot<P, gpu::DotPolicy{members}>",
+        groups=ceil_div(teams * policy.lanes, THREADS),
+        threads=THREADS,
+        sizes=fixed + "n" * (p.n == 1) + "m" * (p.m == 1),
+        strides=tuple(launch.unit_strides(x) for x in (p.a, p.b, p.c)),
+        wave_size=max(policy.lanes, device.wave_size),
+    )

@@ -1,0 +1,171 @@
+"""Launches of gpu/register_tiled.hpp."""
+
+from dataclasses import replace
+
+from .. import dtypes, launch
+from ..arithmetic import ceil_div, power_of_two_in, round_up
+from ..atoms import ATOMS
+from ..device import Device
+from ..dtypes import KERNEL_NAMES
+from ..launch import Launch, braces
+from ..policy import RegisterTilePolicy, TileGemmTraits
+from ..problem import WIDEST_ACCESS, Operand, Problem
+
+#: Each work-item's share of a slab is unrolled.
+MAX_LOADS_PER_THREAD = 256
+MAX_FIXED_STRIDE = 1 << 20
+
+
+def _layout(x: Operand, rows: int, cols: int) -> str:
+    return "row" if x.by_rows(rows, cols) else "col"
+
+
+def needed_traits(p: Problem, policy: RegisterTilePolicy) -> TileGemmTraits:
+    return TileGemmTraits(
+        pad_m=p.m % policy.tile_m != 0,
+        pad_n=p.n % policy.tile_n != 0,
+        pad_k=p.k % policy.tile_k != 0 or (p.last_k or 0) % policy.tile_k != 0,
+        a_layout=_layout(p.a, p.m, p.k),
+        b_layout=_layout(p.b, p.k, p.n),
+        c_layout=_layout(p.c, p.m, p.n),
+    )
+
+
+def check_traits(p: Problem, policy: RegisterTilePolicy) -> None:
+    """Refuses traits that contradict the arrays."""
+    given, needed = policy.traits, needed_traits(p, policy)
+    if given is None:
+        return
+    for size in "mnk":
+        if getattr(needed, f"pad_{size}") and not getattr(given, f"pad_{size}"):
+            raise ValueError(
+                f"the traits have pad_{size}=False, but {size.upper()} = {getattr(p, size)} "
+                f"is not a multiple of tile_{size} = {getattr(policy, f'tile_{size}')}"
+            )
+    for name, shape in (("a", (p.m, p.k)), ("b", (p.k, p.n)), ("c", (p.m, p.n))):
+        claimed, actual = (getattr(traits, f"{name}_layout") for traits in (given, needed))
+        if claimed != actual and min(shape) > 1:
+            raise ValueError(
+                f"the traits have {name}_layout={claimed!r}, but {name} is {actual}-major"
+            )
+
+
+def _traits(p: Problem, policy: RegisterTilePolicy) -> TileGemmTraits:
+    """Split-K and other parts of a problem may need masks that the whole does not."""
+    given, needed = policy.traits, needed_traits(p, policy)
+    if given is None:
+        return needed
+    return replace(
+        given,
+        pad_m=given.pad_m or needed.pad_m,
+        pad_n=given.pad_n or needed.pad_n,
+        pad_k=given.pad_k or needed.pad_k,
+    )
+
+
+def access(x: Operand, rows: int, depth: int, vec: int, vector_size: int) -> tuple[bool, int, int]:
+    """How a slab of `x`, seen as rows by K, is read: (along K, elements, alignment in bytes)."""
+    along_k = x.by_rows(rows, depth)
+    if not x.contiguous(rows, depth):
+        return along_k, 1, min(x.alignment(*x.batch, x.row, x.col), x.size)
+    alignment = x.line_alignment(rows, depth)
+    width = power_of_two_in(vec * x.size, max(vector_size, x.size))
+    # Narrow elements are worth a wide load at any address; others move as fast one by one.
+    if not (width == WIDEST_ACCESS and alignment < 4):
+        width = max(min(width, alignment), x.size)
+    return along_k, width // x.size, min(alignment, width)
+
+
+def stage_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
+    sizes = (policy.stage_a_size * p.a.size, policy.stage_b_size * p.b.size)
+    return policy.stages * sum(round_up(size, WIDEST_ACCESS) for size in sizes)
+
+
+def _store(p: Problem, policy: RegisterTilePolicy, vector_size: int) -> tuple[str, int, int]:
+    """How C is written: the kind of store, the alignment of its rows, and the LDS that it needs."""
+    c, size = p.c, p.c.size
+    # Where tiles start, and in LDS where rows do, is a multiple of these strides.
+    alignment = min(c.alignment(*c.batch, c.row, policy.tile_n if c.col == 1 else c.col), vector_size)
+    if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
+        return "direct", alignment, 0
+    if c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
+        return "whole", alignment, policy.tile_m * policy.tile_n * size + WIDEST_ACCESS
+    aligned = alignment == WIDEST_ACCESS and p.n * size % WIDEST_ACCESS == 0
+    chunks = (ceil_div(policy.tile_n * size, WIDEST_ACCESS) | 1) + (not aligned)
+    lds_bytes = (policy.tile_m * chunks + (not aligned)) * WIDEST_ACCESS
+    return "aligned_rows" if aligned else "rows", alignment, lds_bytes
+
+
+def lds_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
+    vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
+    return max(stage_bytes(p, policy), _store(p, policy, vector_size)[2])
+
+
+def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
+    traits = _traits(p, policy)
+    atom_type, wave_size = f"gpu::Fma<{KERNEL_NAMES[dtypes.sum_type(p.value)]}>", 1
+    if policy.atom is not None:
+        atom = ATOMS[policy.atom]
+        if not atom.suits(p):
+            hint = ' without precision="tf32"' if atom.input == dtypes.float32 else ""
+            raise ValueError(f"the atom {atom.name} cannot multiply {p.value} operands{hint}")
+        atom_type = atom.cpp if atom.native_on(device) else f"gpu::Emulated<{atom.cpp}>"
+        wave_size = atom.lanes
+
+    accesses = []
+    for x, rows, tile, vec in (
+        (p.a, p.m, policy.tile_m, policy.vec_a),
+        (p.b.transposed(), p.n, policy.tile_n, policy.vec_b),
+    ):
+        along_k, vector, alignment = access(x, rows, p.k, vec, traits.vector_size)
+        loads = ceil_div(tile * policy.tile_k // vector, policy.threads_per_group)
+        if loads > MAX_LOADS_PER_THREAD:
+            raise ValueError(
+                f"the policy has each work-item make {loads} loads for one slab; "
+                f"the limit is {MAX_LOADS_PER_THREAD}"
+            )
+        accesses.append(braces(along_k=along_k, vector=vector, alignment=alignment))
+
+    store, c_alignment, _ = _store(p, policy, traits.vector_size)
+    policy_members = braces(
+        tile_m=policy.tile_m,
+        tile_n=policy.tile_n,
+        tile_k=policy.tile_k,
+        thread_tile_rows=policy.thread_tile_rows,
+        thread_tile_cols=policy.thread_tile_cols,
+        unroll_k=policy.unroll_k,
+        stages=policy.stages,
+        pad_a=policy.lds_pad,
+        pad_b=policy.lds_pad if policy.lds_pad_b is None else policy.lds_pad_b,
+        a_by_rows=policy.lds_a_layout == "row",
+        b_by_rows=policy.lds_b_layout == "row",
+    )
+    traits_members = braces(
+        pad_m=traits.pad_m,
+        pad_n=traits.pad_n,
+        pad_k=traits.pad_k,
+        a=accesses[0],
+        b=accesses[1],
+        c_alignment=c_alignment,
+        store=f"gpu::store_{store}",
+        transpose_c=traits.transpose_c,
+    )
+    fixed = policy.fixed_sizes
+    return launch.build(
+        p,
+        device,
+        "gpu/register_tiled.hpp",
+        f"gpu::RegisterTiled<P, {atom_type}, gpu::RegisterTilePolicy{policy_members}, "
+        f"gpu::TileGemmTraits{traits_members}>",
+        groups=p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n),
+        threads=policy.threads_per_group,
+        # A lone matrix's M is often a batch size in disguise.
+        sizes=("mnk" if p.items > 1 else "nk") if fixed else "",
+        strides=tuple(
+            launch.known_strides(x, MAX_FIXED_STRIDE) if fixed else launch.unit_strides(x)
+            for x in (p.a, p.b, p.c)
+        ),
+        lds_bytes=lds_bytes(p, policy),
+        wave_size=wave_size,
+        resident_groups=policy.resident_groups,
+    )

@@ -1,0 +1,90 @@
+"""The launches that solve a problem: one as a rule, more for split-K or an overlapping output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from . import dtypes, mainloops
+from .arithmetic import ceil_div, round_up
+from .device import Device
+from .epilogue import Epilogue
+from .launch import Launch
+from .mainloops import reduce, register_tiled, small
+from .policy import Policy, RegisterTilePolicy, SmallMatrixPolicy
+from .problem import Buffer, Problem, dense
+
+MAX_WORKSPACE_BYTES = 32 << 20
+MAX_K_BATCH = 4096
+MAX_WORK_ITEMS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Program:
+    launches: tuple[Launch, ...]
+    workspace_bytes: int = 0
+    spare_out_bytes: int = 0
+
+
+def slice_depth(k: int, k_batch: int) -> int:
+    """A function of K and `k_batch` alone, so that they pin the bits. Long slices stay aligned."""
+    depth = ceil_div(k, k_batch)
+    return min(round_up(depth, 64), k) if depth >= 256 else depth
+
+
+def build(
+    p: Problem, policy: Policy, k_batch: int, device: Device, *, overlapping: bool = False
+) -> Program:
+    """With `overlapping`, C is written only after A and B have been read."""
+    if p.outputs == 0:
+        return Program(())
+    p = p.oriented(policy.transposed)
+    if isinstance(policy, RegisterTilePolicy):
+        register_tiled.check_traits(p, policy)
+    if p.k == 0:
+        nothing = replace(p.c, dtype=dtypes.sum_type(p.value))
+        return Program((reduce.lower(p, nothing, 0, device),))
+
+    spare = dense(Buffer.SPARE_OUT, p.c.dtype, p.batch, p.m, p.n)
+    steps = list(_steps(replace(p, c=spare) if overlapping else p, policy, k_batch, device))
+    launches = [launch for launch, _ in steps]
+    if overlapping:
+        copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=())
+        launches.append(reduce.lower(copy, spare, 1, device))
+    workspace = max(size for _, size in steps)
+    return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
+
+
+def _steps(p: Problem, policy: Policy, k_batch: int, device: Device) -> Iterator[tuple[Launch, int]]:
+    """Launches and their workspace, for parts of the problem that are within the limits."""
+    depth = slice_depth(p.k, k_batch)
+    slices = ceil_div(p.k, depth)
+    partial = dense(Buffer.WORKSPACE, dtypes.sum_type(p.value), (slices, *p.batch), p.m, p.n)
+    workspace = 0
+    if isinstance(policy, SmallMatrixPolicy):
+        launches = [small.lower(p, policy, device, depth)]
+    elif slices == 1:
+        launches = [mainloops.lower(p, policy, device)]
+    else:
+        workspace = slices * p.outputs * partial.size
+        sliced = replace(
+            p,
+            k=depth,
+            last_k=p.k - (slices - 1) * depth,
+            batch=(slices, *p.batch),
+            a=replace(p.a, batch=(depth * p.a.col, *p.a.batch)),
+            b=replace(p.b, batch=(depth * p.b.row, *p.b.batch)),
+            c=partial,
+            d=(),
+            epilogue=Epilogue(),
+        )
+        first_slice = replace(partial, batch=partial.batch[1:])
+        launches = [
+            mainloops.lower(sliced, policy, device),
+            reduce.lower(p, first_slice, slices, device),
+        ]
+    # CUDA counts the groups of a launch in 32 bits, and SYCL its work-items.
+    per_group = 1 if device.compute_capability else launches[0].kernel.threads
+    if workspace <= MAX_WORKSPACE_BYTES and launches[0].groups * per_group <= MAX_WORK_ITEMS:
+        yield from ((launch, workspace) for launch in launches)
+    else:
+        for half in p.halves():
+            yield from _steps(half, policy, k_batch, device)

@@ -1,0 +1,21 @@
+"""From a problem and a device description to a policy. Nothing here runs or times a kernel."""
+
+from dataclasses import replace
+
+from ..device import Device
+from ..policy import Policy
+from ..problem import Problem
+from . import cpu, gpu
+from .choice import Choice
+
+
+def choose(
+    p: Problem, device: Device, policy: Policy | None = None, k_batch: int | None = None
+) -> Choice:
+    """Fills in whichever of `policy` and `k_batch` the caller left open."""
+    if policy is not None:
+        return Choice(policy, k_batch or 1, "the caller chose the policy")
+    if p.outputs == 0 or p.k == 0:
+        tiny = replace(p.mapped(lambda x: replace(x, batch=(0,)), (1,)), m=1, n=1, k=1)
+        return replace(choose(tiny, device), reason="there is nothing to multiply")
+    return (cpu if device.is_cpu else gpu).choose(p, device, k_batch)
