@@ -13,12 +13,19 @@
 
 namespace batchlas::cpu {
 
+// How sums reach C.
+enum Route {
+  in_blocks,  // through a buffer, band by band: for any types, strides and epilogue
+  in_place,   // C is the buffer: for sums that are stored as they are, in rows of a vector or more
+  in_stream,  // through an OutputStream: for one gap-free run of outputs, and one K block
+};
+
 struct BlockedPolicy {
   int lanes, tile_rows, tile_vectors;
   int band_rows, block_m, block_n, block_k;
   int unroll_k;
   bool pack_a, pack_b;
-  bool gap_free_c;  // this group's outputs are one run, and need one K block
+  Route route;
 };
 
 template <class P, template <class> class AtomFor, BlockedPolicy Policy>
@@ -36,20 +43,35 @@ struct Blocked {
   static constexpr int max_cols = known_or(facts.n, Policy.block_n + panel * lanes);
   static constexpr int max_depth = known_or(facts.k, Policy.block_k);
   static constexpr int band_rows = least(Policy.band_rows, max_rows);
-  static constexpr bool one_k_block = facts.k != unknown || Policy.gap_free_c;
+  static constexpr bool one_k_block = facts.k != unknown || Policy.route == in_stream;
+  // A block that is wider than block_n is at most `widening` times so, and has one K block.
+  static constexpr int widening = facts.n == unknown ? 8 : 1;
+  static constexpr int held_rows = Policy.route == in_place ? 0 : most(band_rows * widening, one_k_block ? 0 : max_rows);
   static constexpr i64 known_vectors = facts.n == unknown ? unknown : ceil_div(facts.n, lanes);
+
+  static constexpr int panel_cols = panel * lanes;
 
   // Long rows of the scratch arrays get a line more, so that they spread over the cache's sets.
   template <class T>
-  static constexpr int spread(int count) {
+  BL_INLINE static constexpr int spread(int count) {
     return count * sizeof(Scalar<T>) % 512 ? count : count + cache_line / sizeof(Scalar<T>);
   }
   static constexpr int a_pitch = spread<Element>(round_up(max_depth, Atom::depth));
-  static constexpr int sums_pitch = spread<Accumulator>(round_up(max_cols, lanes));
-  static constexpr int panel_steps = ceil_div(max_depth, Atom::depth) | 1;
-  static constexpr int panels = ceil_div(max_cols, panel * lanes);
+  BL_INLINE static constexpr int sums_pitch(int cols) {
+    return spread<Accumulator>(round_up(cols, lanes));
+  }
+  BL_INLINE static constexpr int steps_for(int depth) { return ceil_div(depth, Atom::depth); }
 
-  using PackedB = Pack<Word, lanes>[Policy.pack_b ? panels : 1][panel_steps][panel];
+  // B's block as panels of `panel` vectors, one after another. A shallow block may be wider than
+  // block_n, as long as it fits.
+  struct PackedB {
+    static constexpr int capacity = ceil_div(max_cols, panel_cols) * panel * (steps_for(max_depth) | 1);
+    Pack<Word, lanes>* vectors;
+    int depth;
+    BL_INLINE Pack<Word, lanes>* at(i64 which_panel, i64 step) const {
+      return vectors + (which_panel * (steps_for(depth) | 1) + step) * panel;
+    }
+  };
 
   template <int N>
   BL_INLINE static auto cast_a(Pack<typename P::A, N> x) {
@@ -59,11 +81,11 @@ struct Blocked {
     return as_input<P, Element, facts.conjugate_b>(x);
   }
 
-  BL_INLINE static void pack_b(Matrix<typename P::B> b, int depth, int cols, PackedB& packed) {
-    read_block<lanes, facts.n, true>(
-        b, depth, cols, [](auto x) BL_LAMBDA { return cast_b(x); },
-        [&](u32 k, u32 v, int, Pack<Element, lanes> x) BL_LAMBDA {
-          auto& word = packed[v / panel][k / Atom::depth][v % panel];
+  BL_INLINE static void pack_b(Matrix<typename P::B> b, int cols, PackedB packed) {
+    read_block<lanes, panel, facts.n, true>(
+        b, packed.depth, cols, [](auto x) BL_LAMBDA { return cast_b(x); },
+        [&](u32 k, i64 which_panel, int v, i64, Pack<Element, lanes> x) BL_LAMBDA {
+          auto& word = packed.at(which_panel, k / Atom::depth)[v];
           if constexpr (Atom::depth == 1) {
             word = x;
           } else {
@@ -78,14 +100,14 @@ struct Blocked {
                                Scalar<Element>* packed) {
     constexpr int n = least(BL_VECTOR_BYTES / int(sizeof(Lane<Element>)), 16);
     const auto cast = [](auto x) BL_LAMBDA { return cast_a(x); };
-    const auto sink = [&](int row, int, int k, auto x) BL_LAMBDA {
+    const auto sink = [&](int row, i64, int, i64 k, auto x) BL_LAMBDA {
       store(packed + row * a_pitch + k, x);
     };
     if constexpr (facts.a.col == 1 && facts.a.row == a_pitch && facts.k == a_pitch) {
       constexpr i64 count = facts.m == band_rows ? band_rows * a_pitch : unknown;
-      read_block<n, count, true>(a, 1, rows * depth, cast, sink);
+      read_block<n, 2, count, true>(a, 1, rows * depth, cast, sink);
     } else {
-      read_block<n, facts.k, true>(a, rows, depth, cast, sink);
+      read_block<n, 2, facts.k, true>(a, rows, depth, cast, sink);
     }
     if constexpr (Atom::depth > 1) {
       for (int k = depth; k % Atom::depth; ++k) {
@@ -94,67 +116,81 @@ struct Blocked {
     }
   }
 
-  // a_at(row, step) and b_at(step, vector) read Words; put(row, vector, sums) takes the results.
-  template <int Rows, int Vectors>
-  BL_INLINE static void multiply_tile(int steps, const auto& a_at, const auto& b_at,
-                                      const auto& put) {
-    Pack<Accumulator, lanes> sums[Rows][Vectors] = {};
-    constexpr bool common = facts.m != unknown || (Rows == Policy.tile_rows && Vectors == panel);
-    constexpr int unroll = common ? Policy.unroll_k : 1;
-    __builtin_assume(steps > 0);
-#pragma unroll unroll
-    for (i64 step = 0; step < steps; ++step) {
-      Pack<Word, lanes> b[Vectors];
+  // The sums for Rows rows of A from `a` on, and the Vectors vectors of B that start at cols[v].
+  template <int Rows, int Vectors, class A, class B>
+  BL_INLINE static void multiply_tile(Pack<Accumulator, lanes> (&sums)[Rows][Vectors], Matrix<A> a,
+                                      B b, const int (&cols)[Vectors], int steps) {
+    const auto step = [&]() BL_LAMBDA {
+      Pack<Word, lanes> row[Vectors];
       BL_UNROLL
-      for (int v = 0; v < Vectors; ++v) b[v] = b_at(step, v);
+      for (int v = 0; v < Vectors; ++v) {
+        if constexpr (Policy.pack_b) {
+          row[v] = b.data[v];
+        } else {
+          row[v] = cast_b(load_row<lanes, known_or(facts.n, lanes)>(b, 0, cols[v], lanes));
+        }
+      }
       BL_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const auto a = broadcast<lanes>(a_at(r, step));
+        Scalar<Word> value;
+        if constexpr (Policy.pack_a) {
+          value = load_scalar(a.at(r, 0));
+        } else {
+          value = cast_a(load_scalar(a.at(r, 0)));
+        }
         BL_UNROLL
-        for (int v = 0; v < Vectors; ++v) Atom::run(sums[r][v], a, b[v]);
+        for (int v = 0; v < Vectors; ++v) Atom::run(sums[r][v], broadcast<lanes>(value), row[v]);
       }
+      a.data += a.col, b.data += b.row;
+    };
+
+    constexpr bool common = facts.m != unknown || (Rows == Policy.tile_rows && Vectors == panel);
+    constexpr int unroll = common ? Policy.unroll_k : 1;
+    int left = steps;
+    BL_ROLLED
+    for (; left >= unroll; left -= unroll) {
+      if (steps > unroll) a.data = opaque(a.data), b.data = opaque(b.data);
+      BL_UNROLL
+      for (int i = 0; i < unroll; ++i) step();
     }
-    put(sums);
+    constexpr int unroll_rest = facts.k == unknown ? 1 : unroll;
+#pragma unroll unroll_rest
+    for (; left > 0; --left) step();
   }
 
   // One band of A times one block of B, added to `sums` or written over them.
-  BL_INLINE static void multiply_band(Matrix<typename P::A> a, const Scalar<Element>* packed_a,
-                                      Matrix<typename P::B> b, const PackedB& packed_b, int rows,
-                                      int cols, int depth, Matrix<Accumulator> sums, bool add,
-                                      const auto& before_tile) {
+  BL_INLINE static void multiply_band(auto a, Matrix<typename P::B> b, PackedB packed_b, int rows,
+                                      int cols, Matrix<Accumulator> sums, bool add,
+                                      const auto& prefetch_some) {
     const auto visit = [&]<int Rows, int Vectors>(Int<Rows>, Int<Vectors>, int row0,
-                                                  u32 v0) BL_LAMBDA {
-      const int last_col = vector_start<lanes>(v0 + Vectors - 1, cols);
-      const auto col = [&](int v) BL_LAMBDA {
-        return v + 1 < Vectors ? int(v0 + v) * lanes : last_col;
-      };
-      const auto a_at = [&](int r, i64 step) BL_LAMBDA {
-        if constexpr (Policy.pack_a) {
-          return load<1>((const Scalar<Word>*)(packed_a + i64(row0) * a_pitch + r * a_pitch) + step);
-        } else {
-          return cast_a(*a.from(row0, 0).at(r, step));
-        }
-      };
-      const auto b_at = [&](i64 step, int v) BL_LAMBDA {
-        if constexpr (Policy.pack_b) {
-          return (packed_b[v0 / panel][step] + v0 % panel)[v];
-        } else {
-          return cast_b(load_row<lanes, known_or(facts.n, lanes)>(b.from(step, 0), 0, col(v), lanes));
-        }
-      };
-      const auto put = [&](auto& tile) BL_LAMBDA {
-        const auto each = [&](auto act) BL_LAMBDA {
+                                                  int v0) BL_LAMBDA {
+      int starts[Vectors];
+      BL_UNROLL
+      for (int v = 0; v < Vectors; ++v) starts[v] = v * lanes;
+      starts[Vectors - 1] = vector_start<lanes>(v0 + Vectors - 1, cols) - v0 * lanes;
+
+      prefetch_some();
+      Pack<Accumulator, lanes> tile[Rows][Vectors] = {};
+      const int steps = steps_for(packed_b.depth);
+      if constexpr (Policy.pack_b) {
+        const struct {
+          const Pack<Word, lanes>* data;
+          i64 row;
+        } vectors{packed_b.at(u32(v0) / panel, 0) + u32(v0) % panel, panel};
+        multiply_tile(tile, a.from(row0, 0), vectors, starts, steps);
+      } else {
+        multiply_tile(tile, a.from(row0, 0), b.from(0, v0 * lanes), starts, steps);
+      }
+
+      const auto each = [&](auto act) BL_LAMBDA {
+        BL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
           BL_UNROLL
-          for (int r = 0; r < Rows; ++r) {
-            BL_UNROLL
-            for (int v = 0; v < Vectors; ++v) act(tile[r][v], sums.from(row0, 0).at(r, col(v)));
-          }
-        };
-        if (add) each([](auto& sum, auto* at) BL_LAMBDA { sum = sum + load<lanes>(at); });
-        each([](auto& sum, auto* at) BL_LAMBDA { store(at, sum); });
+          for (int v = 0; v < Vectors; ++v) act(tile[r][v], sums.from(row0, v0 * lanes).at(r, starts[v]));
+        }
       };
-      before_tile();
-      multiply_tile<Rows, Vectors>(ceil_div(depth, Atom::depth), a_at, b_at, put);
+      if (add) each([](auto& sum, auto* at) BL_LAMBDA { sum = sum + load<lanes>(at); });
+      each([](auto& sum, auto* at) BL_LAMBDA { store(at, sum); });
     };
     for_each_tile<panel, remainder_of(known_vectors, panel)>(
         0, ceil_div(cols, lanes), [&](auto vectors, int v0) BL_LAMBDA {
@@ -167,7 +203,7 @@ struct Blocked {
     const auto [items_per_group, row_blocks, col_blocks, items_ahead, bypass] = args.schedule;
     i64 group = group_id();
     const Range cols = facts.n != unknown ? Range{0, facts.n}
-                                          : share(args.n, panel * lanes, col_blocks,
+                                          : share(args.n, panel_cols, col_blocks,
                                                   take_digit(group, col_blocks));
     const Range rows = facts.m != unknown ? Range{0, facts.m}
                                           : share(args.m, Policy.tile_rows, row_blocks,
@@ -175,15 +211,16 @@ struct Blocked {
     const i64 first = group * items_per_group, end = least(first + items_per_group, args.items);
     Item<P> item(args, first), coming(args, first + items_ahead);
 
-    alignas(cache_line) PackedB packed_b;
+    alignas(cache_line) Pack<Word, lanes> b_vectors[Policy.pack_b ? PackedB::capacity : 1];
     alignas(cache_line) Scalar<Element> packed_a[band_rows * a_pitch + 16];
-    alignas(cache_line) Scalar<Accumulator>
-        sums[(one_k_block ? band_rows : max_rows) * sums_pitch + 2 * Stream::slack];
+    // A store that straddles two pages is very slow while streaming stores are in flight.
+    alignas(page) Scalar<Accumulator>
+        sums[held_rows * (sums_pitch(max_cols) + cache_line) + 2 * Stream::slack];
     Stream stream(sums, item, rows.first, bypass);
     const void* packed_from = nullptr;
     int packed_depth = 0;
 
-    const int tiles_across = ceil_div(cols.count, panel * lanes);
+    const int pitch = sums_pitch(cols.count), tiles_across = ceil_div(cols.count, panel_cols);
     BL_ROLLED
     for (i64 index = first; index < end; ++index, item.advance(args), coming.advance(args)) {
       const i64 k = P::k(args, index);
@@ -194,13 +231,16 @@ struct Blocked {
         const bool last = k0 + depth == k;
         const auto a = item.a(args).from(rows.first, k0);
         const auto b = item.b(args).from(k0, cols.first);
+        const auto c = item.c(args).from(rows.first, cols.first);
+        const auto next_c = last ? coming.c(args).from(rows.first, cols.first) : c;
         const auto next_a = last ? coming.a(args).from(rows.first, 0) : a.from(0, depth);
         const auto next_b = last ? coming.b(args).from(0, cols.first) : b.from(depth, 0);
+        const PackedB packed_b{b_vectors, depth};
         if constexpr (Policy.pack_b) {
           // Items that share B pack it once.
           constexpr bool may_repeat = facts.b.step == unknown || facts.b.step == 0;
           if (!may_repeat || b.data != packed_from || depth != packed_depth) {
-            pack_b(b, depth, cols.count, packed_b);
+            pack_b(b, cols.count, packed_b);
           }
           packed_from = b.data, packed_depth = depth;
         }
@@ -214,26 +254,37 @@ struct Blocked {
           const bool last_band = row0 + height == rows.count;
           Prefetcher fetch_a(last_band ? next_a : a.from(row0 + height, 0),
                              facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, tiles);
-          Prefetcher fetch_c(item.c(args).from(rows.first + row0, cols.first),
-                             last && !Policy.gap_free_c ? height : 0, cols.count, tiles);
-          const auto band = a.from(row0, 0);
-          if constexpr (Policy.pack_a) pack_a(band, height, depth, packed_a);
+          const bool c_is_next = Policy.route == in_place || (Policy.route == in_blocks && last);
+          Prefetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0),
+                             c_is_next ? band_rows : 0, cols.count, tiles);
+          const auto band = [&]() BL_LAMBDA {
+            if constexpr (Policy.pack_a) {
+              pack_a(a.from(row0, 0), height, depth, packed_a);
+              return Matrix<Word>{(Scalar<Word>*)packed_a, a_pitch / Atom::depth, 1};
+            } else {
+              return a.from(row0, 0);
+            }
+          }();
 
-          Matrix<Accumulator> band_sums{sums + (k_block < k ? row0 * sums_pitch : 0), sums_pitch, 1};
-          if constexpr (Policy.gap_free_c) band_sums = {stream.end(), cols.count, 1};
-          multiply_band(band, packed_a, b, packed_b, height, cols.count, depth, band_sums, k0 > 0,
+          Matrix<Accumulator> band_sums{sums + (k_block < k ? row0 * pitch : 0), pitch, 1};
+          if constexpr (Policy.route == in_place) {
+            band_sums = {(Scalar<Accumulator>*)c.at(row0, 0), c.row, 1};
+          }
+          if constexpr (Policy.route == in_stream) band_sums = {stream.end(), cols.count, 1};
+          multiply_band(band, b, packed_b, height, cols.count, band_sums, k0 > 0,
                         [&]() BL_LAMBDA { fetch_a.step(), fetch_b.step(), fetch_c.step(); });
 
-          if constexpr (Policy.gap_free_c) {
+          if constexpr (Policy.route == in_stream) {
             stream.append(args, height * cols.count);
-          } else if (last) {
+          } else if constexpr (Policy.route == in_blocks) {
+            if (!last) continue;
             write_block<lanes>(args, item, band_sums, rows.first + row0, cols.first, height,
                                cols.count);
           }
         }
       }
     }
-    if constexpr (Policy.gap_free_c) stream.close(args);
+    if constexpr (Policy.route == in_stream) stream.close(args);
   }
 };
 

@@ -50,9 +50,10 @@ BL_INLINE Pack<T, N> load_row(Matrix<T> source, int row, int col, int cols) {
   return gather<N>(source.at(row, col), source.col, cols);
 }
 
-// Calls sink(row, vector index, column, cast(values)) for every vector of every row, in whatever
-// order reads `source` fastest. Rows may come twice if Repeat allows it.
-template <int N, i64 Cols, bool Repeat, class T, class Cast, class Sink>
+// Calls sink(row, group, member, column, cast(values)) for every vector of every row, in whatever
+// order reads `source` fastest. A row's vectors are counted in groups of Group. Rows may come twice
+// if Repeat allows it.
+template <int N, int Group, i64 Cols, bool Repeat, class T, class Cast, class Sink>
 BL_INLINE void read_block(Matrix<T> source, int rows, int cols, const Cast& cast,
                           const Sink& sink) {
   using Result = decltype(cast(Pack<T, N>{}));
@@ -62,8 +63,10 @@ BL_INLINE void read_block(Matrix<T> source, int rows, int cols, const Cast& cast
   if constexpr (side > 1 && (Cols == unknown || Cols >= N)) {
     if (source.row == 1 && source.col != 1 && cols >= N && rows >= side) {
       done = Repeat ? rows : rows / side * side;
+      BL_ROLLED
       for (int v = 0; v < vectors; ++v) {
         const int col = vector_start<N>(v, cols);
+#pragma unroll 2
         for (int next = 0; next < done; next += side) {
           const int row = least(next, rows - side);
           Result square[side];
@@ -74,15 +77,28 @@ BL_INLINE void read_block(Matrix<T> source, int rows, int cols, const Cast& cast
           }
           transpose_squares(square);
           BL_UNROLL
-          for (int i = 0; i < side; ++i) sink(row + i, v, col, square[i]);
+          for (int i = 0; i < side; ++i) sink(row + i, u32(v) / Group, u32(v) % Group, col, square[i]);
         }
       }
     }
   }
+  const int whole_groups = source.col == 1 ? cols / (Group * N) : 0;
+  constexpr int unroll_rows = Cols == unknown ? 1 : ceil_div(8 * N, most(Cols, N));
+  constexpr int unroll_groups = Cols == unknown ? 1 : ceil_div(8, Group);
+#pragma unroll unroll_rows
   for (int row = done; row < rows; ++row) {
-    for (int v = 0; v < vectors; ++v) {
+#pragma unroll unroll_groups
+    for (i64 group = 0; group < whole_groups; ++group) {
+      BL_UNROLL
+      for (int member = 0; member < Group; ++member) {
+        const i64 col = (group * Group + member) * N;
+        sink(row, group, member, col, cast(load<N>(source.at(row, 0) + col)));
+      }
+    }
+#pragma unroll unroll_groups
+    for (u32 v = whole_groups * Group; v < vectors; ++v) {
       const int col = vector_start<N>(v, cols);
-      sink(row, v, col, cast(load_row<N, Cols>(source, row, col, cols)));
+      sink(row, v / Group, v % Group, col, cast(load_row<N, Cols>(source, row, col, cols)));
     }
   }
 }

@@ -16,7 +16,7 @@ BL_INLINE void write_block(const auto& args, const Item<P>& item, Matrix<Accumul
   const bool down = c.col != 1 && c.row == 1;
   if (down) c = c.transposed(), sums = sums.transposed();
   const int lines = down ? cols : rows, length = down ? rows : cols;
-  const auto write = [&](int line, int at, auto values) BL_LAMBDA {
+  const auto write = [&](int line, i64 at, auto values) BL_LAMBDA {
     store(c.at(line, at),
           finish(values, args, item, row0 + (down ? at : line), col0 + (down ? line : at), down));
   };
@@ -24,9 +24,10 @@ BL_INLINE void write_block(const auto& args, const Item<P>& item, Matrix<Accumul
   int done = 0;
   if (c.col == 1 && length >= N) {
     done = repeat ? length : length / N * N;
-    read_block<N, N, repeat>(
+    __builtin_assume(done >= N);
+    read_block<N, 2, unknown, repeat>(
         sums, lines, done, [](auto values) BL_LAMBDA { return values; },
-        [&](int line, int, int at, auto values) BL_LAMBDA { write(line, at, values); });
+        [&](int line, i64, int, i64 at, auto values) BL_LAMBDA { write(line, at, values); });
   }
   if (done == length) return;
   BL_ROLLED
@@ -45,7 +46,7 @@ class OutputStream {
 
  public:
   // Sums held back until there are enough to be worth a flush.
-  static constexpr int slack = 8 * line;
+  static constexpr int slack = 5 * line;
 
   // Starts at row `row0` of the item. The epilogue's tensors are laid out like C.
   BL_INLINE OutputStream(Scalar<Accumulator>* buffer, const Item<P>& item, i64 row0, bool bypass)
@@ -55,32 +56,45 @@ class OutputStream {
 
   BL_INLINE void append(const auto& args, int count) {
     end_ += count;
-    if (end_ >= buffer_ + slack) flush(args, false);
+    if (end_ >= buffer_ + slack) flush(args);
   }
 
   BL_INLINE void close(const auto& args) {
-    flush(args, true);
+    write_singly(args, written_ ? head(args) : 0, end_ - buffer_);
     finish_streaming();
   }
 
  private:
-  BL_INLINE void flush(const auto& args, bool all) {
-    Scalar<Out>* c = item_.c(args).at(row0_, 0) + written_;
-    const auto result = [&]<int N>(Int<N>, int at) BL_LAMBDA {
-      return finish(load<N>(buffer_ + at), args, item_, row0_, written_ + at);
-    };
-    const int count = end_ - buffer_;
-    const int ragged = all ? count : (-u64(c) % cache_line) / sizeof(Scalar<Out>);
-    int at = 0;
-    BL_ROLLED
-    for (; at < ragged; ++at) c[at] = result(Int<1>{}, at);
-    if (all) return;
+  // Where the buffer's first sum goes.
+  BL_INLINE Scalar<Out>* target(const auto& args) const {
+    return item_.c(args).at(row0_, 0) + written_;
+  }
 
+  // How many outputs come before C's first whole line.
+  BL_INLINE int head(const auto& args) const {
+    return -u64(item_.c(args).at(row0_, 0)) % cache_line / sizeof(Scalar<Out>);
+  }
+
+  template <int N>
+  BL_INLINE auto result(const auto& args, int at) const {
+    return finish(load<N>(buffer_ + at), args, item_, row0_, written_ + at);
+  }
+
+  BL_INLINE void write_singly(const auto& args, int first, int end) const {
+    BL_ROLLED
+    for (int at = first; at < end; ++at) target(args)[at] = result<1>(args, at);
+  }
+
+  BL_INLINE void flush(const auto& args) {
+    const int first = head(args), flushed = u32(end_ - buffer_ - first) / line * line;
+    if (written_ == 0) write_singly(args, 0, first);
     const auto write_lines = [&](auto write) BL_LAMBDA {
       BL_ROLLED
-      for (; at + line <= count; at += line) {
+      for (i64 at = first; at < first + flushed; at += line) {
         BL_UNROLL
-        for (int i = 0; i < line; i += lanes) write(c + at + i, result(Int<lanes>{}, at + i));
+        for (int i = 0; i < line; i += lanes) {
+          write(target(args) + at + i, result<lanes>(args, at + i));
+        }
       }
     };
     if (bypass_) {
@@ -88,9 +102,10 @@ class OutputStream {
     } else {
       write_lines([](auto* to, auto values) BL_LAMBDA { store(to, values); });
     }
-    __builtin_memcpy(buffer_, buffer_ + at, line * sizeof *buffer_);
-    end_ -= at;
-    written_ += at;
+    // Moving by whole lines keeps the tiles' stores aligned, however C is.
+    __builtin_memcpy(buffer_, buffer_ + flushed, 2 * line * sizeof *buffer_);
+    end_ -= flushed;
+    written_ += flushed;
   }
 
   Scalar<Accumulator>*buffer_, *end_;

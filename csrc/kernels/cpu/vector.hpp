@@ -3,9 +3,12 @@
 
 #include "numeric.hpp"
 
+#ifndef HINT
+#define HINT "prefetcht0"
+#endif
 namespace batchlas {
 
-inline constexpr int cache_line = 64;
+inline constexpr int cache_line = 64, page = 4096;
 
 // Unlike Lanes, a vector even where N is 1.
 template <class T, int N>
@@ -80,6 +83,16 @@ BL_INLINE Pack<T, N> load(const Scalar<T>* p) {
   return from_stored<T, N>(load_lanes<N * parts, Count * parts>((const Lane<T>*)p));
 }
 
+// Part by part, so that each can be broadcast straight from memory.
+template <class T>
+BL_INLINE Scalar<T> load_scalar(const Scalar<T>* p) {
+  if constexpr (is_complex<T>) {
+    return {((const Lane<T>*)p)[0], ((const Lane<T>*)p)[1]};
+  } else {
+    return load<1>(p);
+  }
+}
+
 // Reads N / Run runs of Run neighbouring values, `stride` apart.
 template <int N, int Run, class T>
 BL_INLINE Stored<T, N> load_runs(const Scalar<T>* p, i64 stride) {
@@ -125,7 +138,15 @@ BL_INLINE void store_streaming(Scalar<T>* p, Pack<T, N> x) {
 
 BL_INLINE void finish_streaming() { asm volatile("sfence" ::: "memory"); }
 
-BL_INLINE void prefetch(u64 address) { asm volatile("prefetcht0 (%0)" ::"r"(address)); }
+// Hides where a pointer came from. The compiler then steps it, and does not recompute it.
+template <class T>
+BL_INLINE T* opaque(T* pointer) {
+  u64 address = u64(pointer);
+  asm("" : "+r"(address));
+  return (T*)address;
+}
+
+BL_INLINE void prefetch(u64 address) { asm volatile(HINT " (%0)" ::"r"(address)); }
 
 // Transposes each square of Side by Side lanes that lies across the Side vectors.
 template <int Side, class T, int N>

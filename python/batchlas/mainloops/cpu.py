@@ -4,6 +4,7 @@ from .. import dtypes, launch
 from ..arithmetic import ceil_div, clamp
 from ..atoms import VECTOR_ATOMS
 from ..device import Device
+from ..epilogue import Epilogue
 from ..launch import Launch, braces
 from ..policy import CpuPolicy, DotPolicy
 from ..problem import Problem
@@ -12,11 +13,15 @@ from ..problem import Problem
 MAX_SCRATCH_BYTES = 4 << 20
 #: Beyond this much traffic the output would leave the caches anyway.
 STREAMING_BYTES = 24 << 20
+#: With a deeper K, arithmetic hides the reading of C that streaming stores would save.
+STREAMING_DEPTH = 64
 #: How far ahead a run of small matrices is prefetched.
 PREFETCH_BYTES = 2048
 #: Work for one group, in cycles, below which another thread is not worth waking.
 GROUP_CYCLES = 20_000
 MAX_FIXED_STRIDE = 4096
+#: `widening` in blocked.hpp.
+MAX_WIDENING = 8
 
 
 def group_count(p: Problem, device: Device) -> int:
@@ -39,7 +44,9 @@ def _blocks(p: Problem, policy: CpuPolicy, device: Device, whole_cols: bool) -> 
     row_units, col_units = max(p.m // policy.tile_rows, 1), max(p.n // panel, 1)
     # Only sums that wait for another K block need room.
     rows = ceil_div(row_units, policy.block_m // policy.tile_rows) if p.k > policy.block_k else 1
-    cols = ceil_div(col_units, policy.block_n // panel)
+    # A shallow block of B may be wider, in the same room.
+    widening = clamp(policy.block_k // (p.k + 8), 1, MAX_WIDENING)
+    cols = ceil_div(col_units, policy.block_n // panel * widening)
     # Each further block of rows packs B again, so large products get no more than threads need.
     packing_is_free = not policy.pack_b or p.m >= 64 * policy.block_m
     wanted = min(group_count(p, device), device.units * (32 if packing_is_free else 4))
@@ -56,6 +63,24 @@ def _blocks(p: Problem, policy: CpuPolicy, device: Device, whole_cols: bool) -> 
     return rows, cols
 
 
+def _route(p: Problem, policy: CpuPolicy, col_blocks: int, bypass: bool) -> str:
+    """`Route` in blocked.hpp."""
+    if not policy.fixed_layouts:
+        return "in_blocks"
+    in_place = (
+        p.c.dtype == dtypes.accumulator(p.value)
+        and p.epilogue == Epilogue()
+        and p.c.col == 1
+        and p.n >= policy.lanes
+    )
+    one_run = col_blocks == 1 and all(p.gap_free(x, p.m, p.n) for x in (p.c, *p.d))
+    if in_place and not (bypass and p.k < STREAMING_DEPTH):
+        return "in_place"
+    if one_run and p.k <= policy.block_k:
+        return "in_stream"
+    return "in_place" if in_place else "in_blocks"
+
+
 def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     if not device.is_cpu:
         raise ValueError(f"a CpuPolicy cannot run on {device.name}")
@@ -63,7 +88,8 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     if atom and not atom.suits(p):
         raise ValueError(f"the atom {policy.atom} cannot multiply {p.value} operands")
     width = policy.block_n + policy.lanes * policy.tile_vectors
-    held = policy.block_k * (width + policy.band_rows) + width * policy.block_m
+    held_rows = max(policy.block_m, MAX_WIDENING * policy.band_rows)
+    held = policy.block_k * (width + policy.band_rows) + width * held_rows
     scratch = held * dtypes.accumulator(p.value).itemsize
     if scratch > MAX_SCRATCH_BYTES:
         raise ValueError(f"the policy's blocks take {scratch} bytes; the limit is 4 MiB a thread")
@@ -81,12 +107,6 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     # A group that owns only some rows has one run of outputs only if it owns one item.
     chunks = min(p.items, ceil_div(group_count(p, device), row_blocks * col_blocks))
     items_per_group = ceil_div(p.items, chunks) if row_blocks == 1 else 1
-    gap_free_c = (
-        policy.fixed_layouts
-        and col_blocks == 1
-        and p.k <= policy.block_k
-        and all(p.gap_free(x, p.m, p.n) for x in (p.c, *p.d))
-    )
     bypass = p.bytes_moved > STREAMING_BYTES and not p.d and p.c.alignment() >= p.c.size
     item_bytes = max(p.m * p.k * p.a.size * (not p.a.shared), p.k * p.n * p.b.size * (not p.b.shared))
     items_ahead = ceil_div(PREFETCH_BYTES, max(item_bytes, 1))
@@ -102,7 +122,7 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
         unroll_k=policy.unroll_k,
         pack_a=policy.pack_a,
         pack_b=policy.pack_b,
-        gap_free_c=gap_free_c,
+        route="cpu::" + _route(p, policy, col_blocks, bypass),
     )
     return launch.build(
         p,

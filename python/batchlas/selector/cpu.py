@@ -135,7 +135,7 @@ def _step_cycles(p: Problem, rows: int, vectors: int, short: bool) -> float:
     arithmetic = rows * vectors * parts**2 * operations / 2
     loads = (rows + vectors) * parts / 2
     # Successive short tiles overlap, which hides the latency of their sums.
-    latency = (2 if short else 4) * parts
+    latency = (2 if short else 4.6) * parts
     return max(arithmetic, loads, latency) + 0.15 * loads
 
 
