@@ -3,7 +3,7 @@
 from .backends import CompileError, opencl_driver
 from .calls import Plan, gemm, matmul, plan
 from .device import Device
-from .policy import CpuPolicy, DotPolicy, RegisterTilePolicy, SmallMatrixPolicy, TileGemmTraits
+from .policy import CpuPolicy, DotPolicy, RegisterTilePolicy, SmallMatrixPolicy, TileGemmTraits, WarpgroupPolicy
 
 __version__ = "0.1.0"
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "RegisterTilePolicy",
     "SmallMatrixPolicy",
     "TileGemmTraits",
+    "WarpgroupPolicy",
     "gemm",
     "matmul",
     "plan",

@@ -111,12 +111,15 @@ def _number(x: Any, name: str) -> Any:
     raise TypeError(f"{name} must be a Python or NumPy number, not {type(x).__name__}")
 
 
+_MATMUL_DEFAULTS: dict[str, Any] = matmul.__kwdefaults__ or {}
+
+
 class Plan:
     """What `matmul` would do with some arrays. Print it to see why, and call it to do that."""
 
     def __init__(self, a: Any, b: Any, out: Any, keywords: dict[str, Any]) -> None:
-        bound = {**(matmul.__kwdefaults__ or {}), **keywords}
-        if unknown := keywords.keys() - (matmul.__kwdefaults__ or {}).keys():
+        bound = _MATMUL_DEFAULTS | keywords
+        if unknown := keywords.keys() - _MATMUL_DEFAULTS.keys():
             raise TypeError(f"plan() got an unexpected keyword argument {unknown.pop()!r}")
         axes = None if bound["axes"] is None else frozen_axes(bound["axes"])
         self._options = (bound["dtype"], bound["casting"], bound["order"], axes)

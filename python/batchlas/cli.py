@@ -60,7 +60,7 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="batchlas", description="Batched matrix multiplication.")
     parser.add_argument("--version", action="version", version=__version__)
     bench = parser.add_subparsers(dest="command", required=True).add_parser(
@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _cases(options: argparse.Namespace) -> list[Case]:
+def cases_for(options: argparse.Namespace) -> list[Case]:
     cases = [
         case
         for suite in options.suite or ([] if options.shape else ["small"])
@@ -101,7 +101,7 @@ def _cases(options: argparse.Namespace) -> list[Case]:
 
 
 def _bench(options: argparse.Namespace) -> None:
-    cases = _cases(options)
+    cases = cases_for(options)
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         raise ValueError(f"{options.json} is not a file name in an existing folder")
     found = libraries.installed(options.device)
@@ -115,7 +115,7 @@ def _bench(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    options = parser().parse_args(arguments)
     try:
         _bench(options)
     except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:

@@ -89,11 +89,9 @@ class Executable:
 
     def _runner(self, steps: program.Program) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
-        queue = self._queue
         loaded = [
             (
-                queue.load(launch.kernel),
-                launch.groups,
+                self._queue.load(launch),
                 struct.Struct(f"{len(launch.tensors)}Q").pack,
                 launch.tensors,
                 launch.takes_scalars,
@@ -112,11 +110,11 @@ class Executable:
                 for allocate in scratch:
                     array, address = allocate()
                     arrays, addresses = (*arrays, array), (*addresses, address)
-            for kernel, groups, pack, tensors, takes_scalars, constants in loaded:
+            for start, pack, tensors, takes_scalars, constants in loaded:
                 bound = pack(*[addresses[buffer] + offset for buffer, offset in tensors])
                 if takes_scalars:
                     bound += scalars
-                queue.launch(kernel, groups, bound + constants, arrays)
+                start(bound + constants, arrays)
 
         return run
 

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import dtypes
 from .device import Device
@@ -23,6 +23,16 @@ class Kernel:
     lds_bytes: int
 
 
+class TensorMap(NamedTuple):
+    """A tensor as Hopper's copy engine sees it, innermost axis first."""
+
+    element_bytes: int
+    extents: tuple[int, ...]
+    #: In bytes, for all axes but the innermost.
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
@@ -33,6 +43,8 @@ class Launch:
     takes_scalars: bool
     #: The rest of the arguments, which no call changes.
     constants: bytes
+    #: For A, B and C. If there are any, the back end puts them in front of the arguments.
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 def braces(**members: Any) -> str:
@@ -66,6 +78,7 @@ def build(
     lds_bytes: int = 0,
     wave_size: int = 1,
     resident_groups: int = 1,
+    cluster: int = 1,
 ) -> Launch:
     """Instantiates `mainloop`, a C++ type in terms of the problem `P`.
 
@@ -98,6 +111,7 @@ def build(
 #define BL_WAVE_SIZE {wave_size}
 #define BL_LDS_BYTES {lds_bytes}
 #define BL_RESIDENT_GROUPS {resident_groups}
+#define BL_CLUSTER {cluster}
 #include "{header}"
 using namespace batchlas;
 struct Epilogue {{

@@ -210,6 +210,28 @@ class SmallMatrixPolicy(_Checked):
 
 
 @dataclass(frozen=True)
+class WarpgroupPolicy(_Checked):
+    """Hopper's wgmma fed by bulk tensor copies, for 16-bit floats in 16-byte aligned rows."""
+
+    tile_m: int
+    tile_n: int
+    stages: int = _at_least(2, default=4)
+    cluster: int = 1
+    _: KW_ONLY
+    resident_groups: int = 1
+    transposed: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._one_of("tile_m", (64, 128))
+        self._one_of("tile_n", (64, 128, 192, 256))
+        self._one_of("cluster", (1, 2))
+        self._require(self.tile_n % (64 * self.cluster) == 0, "64 * cluster must divide tile_n")
+        self._at_most(MAX_STAGES, "stages")
+        self._at_most(4, "resident_groups")
+
+
+@dataclass(frozen=True)
 class DotPolicy(_Checked):
     """Sums along K across lanes: those of a CPU's vector, or of a GPU's wave."""
 
@@ -263,4 +285,4 @@ class CpuPolicy(_Checked):
         )
 
 
-Policy = RegisterTilePolicy | SmallMatrixPolicy | DotPolicy | CpuPolicy
+Policy = RegisterTilePolicy | SmallMatrixPolicy | WarpgroupPolicy | DotPolicy | CpuPolicy

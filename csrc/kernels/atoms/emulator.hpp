@@ -15,26 +15,22 @@ struct Emulated : Atom {
   BL_INLINE static void collect(Scalar<Sum> (&matrix)[Rows][Atom::k], Operand mine,
                                 auto position) {
     BL_ROLLED
-    for (int lane = 0; lane < Atom::lanes; ++lane) {
-      const Operand theirs = shuffle(mine, lane);
-      BL_UNROLL
-      for (int e = 0; e < length<Operand>; ++e) {
-        matrix[position(lane, e).row][position(lane, e).col] = convert<Sum>(theirs.get(e));
-      }
+    for (int i = 0; i < Atom::lanes * length<Operand>; ++i) {
+      const int lane = i / length<Operand>, e = i % length<Operand>;
+      const Position at = position(lane, e);
+      matrix[at.row][at.col] = shuffle(convert<Sum>(mine.get(e)), lane);
     }
   }
 
-  BL_INLINE static void run(typename Atom::C& c, typename Atom::A a, typename Atom::B b) {
+  BL_OUTLINE static void run(typename Atom::C& c, typename Atom::A a, typename Atom::B b) {
     Scalar<Sum> rows[Atom::m][Atom::k], cols[Atom::n][Atom::k];
     collect(rows, a, [](int lane, int e) BL_LAMBDA { return Atom::a(lane, e); });
     collect(cols, b, [](int lane, int e) BL_LAMBDA { return Atom::b(lane, e); });
     BL_ROLLED
-    for (int k = 0; k < Atom::k; ++k) {
-      BL_UNROLL
-      for (int e = 0; e < length<typename Atom::C>; ++e) {
-        const Position at = Atom::c(local_id() % Atom::lanes, e);
-        multiply_add(c.words[e], rows[at.row][k], cols[at.col][k]);
-      }
+    for (int i = 0; i < length<typename Atom::C> * Atom::k; ++i) {
+      const int e = i / Atom::k, k = i % Atom::k;
+      const Position at = Atom::c(local_id() % Atom::lanes, e);
+      multiply_add(c.words[e], rows[at.row][k], cols[at.col][k]);
     }
   }
 };

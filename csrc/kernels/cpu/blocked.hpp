@@ -20,12 +20,16 @@ enum Route {
   in_stream,  // through an OutputStream: for one gap-free run of outputs, and one K block
 };
 
+// When a dose of prefetches is issued. The processor drops most of a large one.
+enum Dosing { never, each_tile, each_unroll };
+
 struct BlockedPolicy {
   int lanes, tile_rows, tile_vectors;
   int band_rows, block_m, block_n, block_k;
   int unroll_k;
   bool pack_a, pack_b;
   Route route;
+  Dosing dosing;
 };
 
 template <class P, template <class> class AtomFor, BlockedPolicy Policy>
@@ -35,6 +39,7 @@ struct Blocked {
   using Element = typename Atom::Element;
   using Word = typename Atom::Word;
   using Accumulator = typename Atom::Accumulator;
+  using Fetcher = Choose<Policy.dosing == never, NoPrefetcher, Prefetcher>;
   using Stream = OutputStream<P, Accumulator>;
 
   static constexpr Facts facts = P::facts;
@@ -50,6 +55,8 @@ struct Blocked {
   static constexpr i64 known_vectors = facts.n == unknown ? unknown : ceil_div(facts.n, lanes);
 
   static constexpr int panel_cols = panel * lanes;
+  // A tile of so many steps takes long enough to fetch its own sums meanwhile.
+  static constexpr int long_tile = 96;
 
   // Long rows of the scratch arrays get a line more, so that they spread over the cache's sets.
   template <class T>
@@ -65,7 +72,7 @@ struct Blocked {
   // B's block as panels of `panel` vectors, one after another. A shallow block may be wider than
   // block_n, as long as it fits.
   struct PackedB {
-    static constexpr int capacity = ceil_div(max_cols, panel_cols) * panel * (steps_for(max_depth) | 1);
+    static constexpr int capacity = ceil_div(max_cols, panel_cols) * panel * (steps_for(facts.n == unknown ? Policy.block_k : max_depth) | 1);
     Pack<Word, lanes>* vectors;
     int depth;
     BL_INLINE Pack<Word, lanes>* at(i64 which_panel, i64 step) const {
@@ -119,7 +126,8 @@ struct Blocked {
   // The sums for Rows rows of A from `a` on, and the Vectors vectors of B that start at cols[v].
   template <int Rows, int Vectors, class A, class B>
   BL_INLINE static void multiply_tile(Pack<Accumulator, lanes> (&sums)[Rows][Vectors], Matrix<A> a,
-                                      B b, const int (&cols)[Vectors], int steps) {
+                                      B b, const int (&cols)[Vectors], int steps,
+ const auto& prefetch_some) {
     const auto step = [&]() BL_LAMBDA {
       Pack<Word, lanes> row[Vectors];
       BL_UNROLL
@@ -149,6 +157,7 @@ struct Blocked {
     int left = steps;
     BL_ROLLED
     for (; left >= unroll; left -= unroll) {
+      if constexpr (Policy.dosing == each_unroll) prefetch_some();
       if (steps > unroll) a.data = opaque(a.data), b.data = opaque(b.data);
       BL_UNROLL
       for (int i = 0; i < unroll; ++i) step();
@@ -169,17 +178,23 @@ struct Blocked {
       for (int v = 0; v < Vectors; ++v) starts[v] = v * lanes;
       starts[Vectors - 1] = vector_start<lanes>(v0 + Vectors - 1, cols) - v0 * lanes;
 
-      prefetch_some();
       Pack<Accumulator, lanes> tile[Rows][Vectors] = {};
       const int steps = steps_for(packed_b.depth);
+      if constexpr (Policy.dosing == each_tile) prefetch_some();
+      if (Policy.dosing != never && Policy.route != in_stream && steps >= long_tile) {
+        BL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          prefetch_bytes<sizeof tile[r]>(sums.at(row0 + r, v0 * lanes));
+        }
+      }
       if constexpr (Policy.pack_b) {
         const struct {
           const Pack<Word, lanes>* data;
           i64 row;
         } vectors{packed_b.at(u32(v0) / panel, 0) + u32(v0) % panel, panel};
-        multiply_tile(tile, a.from(row0, 0), vectors, starts, steps);
+        multiply_tile(tile, a.from(row0, 0), vectors, starts, steps, prefetch_some);
       } else {
-        multiply_tile(tile, a.from(row0, 0), b.from(0, v0 * lanes), starts, steps);
+        multiply_tile(tile, a.from(row0, 0), b.from(0, v0 * lanes), starts, steps, prefetch_some);
       }
 
       const auto each = [&](auto act) BL_LAMBDA {
@@ -189,7 +204,13 @@ struct Blocked {
           for (int v = 0; v < Vectors; ++v) act(tile[r][v], sums.from(row0, v0 * lanes).at(r, starts[v]));
         }
       };
-      if (add) each([](auto& sum, auto* at) BL_LAMBDA { sum = sum + load<lanes>(at); });
+      if (add) {
+        each([&](auto& sum, auto* at) BL_LAMBDA {
+          // A lone last vector overlaps another tile, which has already added its share there.
+          if constexpr (Vectors == 1) sum = keep_lanes(sum, lanes + starts[0], true);
+          sum = sum + load<lanes>(at);
+        });
+      }
       each([](auto& sum, auto* at) BL_LAMBDA { store(at, sum); });
     };
     for_each_tile<panel, remainder_of(known_vectors, panel)>(
@@ -220,7 +241,7 @@ struct Blocked {
     const void* packed_from = nullptr;
     int packed_depth = 0;
 
-    const int pitch = sums_pitch(cols.count), tiles_across = ceil_div(cols.count, panel_cols);
+    const int pitch = sums_pitch(cols.count);
     BL_ROLLED
     for (i64 index = first; index < end; ++index, item.advance(args), coming.advance(args)) {
       const i64 k = P::k(args, index);
@@ -244,19 +265,23 @@ struct Blocked {
           }
           packed_from = b.data, packed_depth = depth;
         }
-        Prefetcher fetch_b(next_b, facts.b.step == 0 && one_k_block ? 0 : depth, cols.count,
-                           ceil_div(rows.count, Policy.tile_rows) * tiles_across);
+        const int doses_across =
+            ceil_div(cols.count, panel_cols) *
+            (Policy.dosing == each_unroll ? most(steps_for(depth) / Policy.unroll_k, 1) : 1);
+        Fetcher fetch_b(next_b, facts.b.step == 0 && one_k_block ? 0 : depth, cols.count,
+                           ceil_div(rows.count, Policy.tile_rows) * doses_across);
 
         BL_ROLLED
         for (i64 row0 = 0; row0 < rows.count; row0 += band_rows) {
           const int height = least(rows.count - row0, band_rows);
-          const int tiles = ceil_div(height, Policy.tile_rows) * tiles_across;
+          const int doses = ceil_div(height, Policy.tile_rows) * doses_across;
           const bool last_band = row0 + height == rows.count;
-          Prefetcher fetch_a(last_band ? next_a : a.from(row0 + height, 0),
-                             facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, tiles);
-          const bool c_is_next = Policy.route == in_place || (Policy.route == in_blocks && last);
-          Prefetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0),
-                             c_is_next ? band_rows : 0, cols.count, tiles);
+          Fetcher fetch_a(last_band ? next_a : a.from(row0 + height, 0),
+                             facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, doses);
+          const bool c_is_next = Policy.route == in_place ? steps_for(depth) < long_tile
+                                                          : Policy.route == in_blocks && last;
+          Fetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0),
+                             c_is_next ? band_rows : 0, cols.count, doses);
           const auto band = [&]() BL_LAMBDA {
             if constexpr (Policy.pack_a) {
               pack_a(a.from(row0, 0), height, depth, packed_a);

@@ -24,23 +24,6 @@ struct Dot {
   // Independent sums for each output: they hide the adder's latency in a small tile.
   static constexpr int chains = Policy.tile_rows * Policy.tile_cols <= 2 ? 4 : 1;
 
-  // Zeroes all but the first or last `count` lanes.
-  BL_INLINE static Sums keep(Sums x, int count, bool from_end) {
-    using Index = Choose<sizeof(Lane<Accumulator>) == 8, i64, i32>;
-    Lanes<Index, lanes> lane = 0;
-    if constexpr (lanes > 1) {
-      BL_UNROLL
-      for (int i = 0; i < lanes; ++i) lane[i] = from_end ? lanes - 1 - i : i;
-    }
-    const auto kept = lane < Index(count);
-    const Lanes<Lane<Accumulator>, lanes> zero = 0;
-    if constexpr (is_complex<Accumulator>) {
-      return {kept ? x.re : zero, kept ? x.im : zero};
-    } else {
-      return {kept ? x.v : zero};
-    }
-  }
-
   template <int Rows, int Cols>
   BL_INLINE static void multiply_tile(const Arguments& args, const Item<P>& item, i64 row0,
                                       i64 col0, i64 k) {
@@ -66,27 +49,29 @@ struct Dot {
     };
     const auto whole = [](Sums x) BL_LAMBDA { return x; };
 
-    // Short rows follow each other in memory, so what lies ahead of them is the next tile.
-    const auto fetch_ahead = [&](auto matrix, int rows, i64 k0) BL_LAMBDA {
-      const i64 row_bytes = k * sizeof *matrix.data;
-      const i64 ahead = row_bytes > 4096 ? 1024 : most(rows * row_bytes, 2048);
+    // Short rows that follow each other are fetched ahead as the one run that they are. The
+    // hardware's own prefetcher does better on long ones.
+    constexpr int stride = chains * lanes;
+    const auto fetch_ahead = [&]<int Count>(Int<Count>, auto matrix, i64 k0) BL_LAMBDA {
+      constexpr int size = sizeof *matrix.data;
+      if (k * size > page || (Count > 1 && matrix.row != k)) return;
+      const u64 ahead = u64(matrix.data + Count * k0) + most(2048, Count * k * size);
       BL_UNROLL
-      for (int i = 0; i < rows; ++i) {
-        BL_UNROLL
-        for (int byte = 0; byte < chains * lanes * int(sizeof *matrix.data); byte += cache_line) {
-          prefetch(u64(matrix.at(i, k0)) + ahead + byte);
-        }
-      }
+      for (int byte = 0; byte < Count * stride * size; byte += cache_line) prefetch(ahead + byte);
+    };
+    const auto fetch = [&](i64 k0) BL_LAMBDA {
+      fetch_ahead(Int<Rows>{}, a, k0);
+      if (row0 < Policy.tile_rows) fetch_ahead(Int<Cols>{}, b, k0);
     };
 
     i64 k0 = 0;
     BL_ROLLED
-    for (; k0 + chains * lanes <= k; k0 += chains * lanes) {
-      fetch_ahead(a, Rows, k0), fetch_ahead(b, Cols, k0);
+    for (; k0 + stride <= k; k0 += stride) {
+      fetch(k0);
       BL_UNROLL
       for (int chain = 0; chain < chains; ++chain) add(chain, k0 + chain * lanes, lanes, whole);
     }
-    if (k0 < k) fetch_ahead(a, Rows, k0), fetch_ahead(b, Cols, k0);
+    if (k0 < k) fetch(k0);
     if constexpr (chains > 1) {
       BL_ROLLED
       for (; k0 + lanes <= k; k0 += lanes) add(0, k0, lanes, whole);
@@ -94,7 +79,7 @@ struct Dot {
     if (k0 < k) {
       const bool overlap = k >= lanes;
       add(0, overlap ? k - lanes : 0, least(k, lanes),
-          [&](Sums x) BL_LAMBDA { return keep(x, k - k0, overlap); });
+          [&](Sums x) BL_LAMBDA { return keep_lanes(x, k - k0, overlap); });
     }
 
     BL_UNROLL

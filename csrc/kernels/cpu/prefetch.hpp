@@ -6,6 +6,11 @@
 
 namespace batchlas::cpu {
 
+struct NoPrefetcher {
+  BL_INLINE NoPrefetcher(const auto&, int, int, int) {}
+  BL_INLINE void step() {}
+};
+
 class Prefetcher {
  public:
   // The block will be covered by `steps` calls of `step`.

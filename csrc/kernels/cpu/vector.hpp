@@ -3,9 +3,6 @@
 
 #include "numeric.hpp"
 
-#ifndef HINT
-#define HINT "prefetcht0"
-#endif
 namespace batchlas {
 
 inline constexpr int cache_line = 64, page = 4096;
@@ -146,7 +143,14 @@ BL_INLINE T* opaque(T* pointer) {
   return (T*)address;
 }
 
-BL_INLINE void prefetch(u64 address) { asm volatile(HINT " (%0)" ::"r"(address)); }
+BL_INLINE void prefetch(u64 address) { asm volatile("prefetcht0 (%0)" ::"r"(address)); }
+
+template <int Bytes>
+BL_INLINE void prefetch_bytes(const void* first) {
+  BL_UNROLL
+  for (int byte = 0; byte < Bytes; byte += cache_line) prefetch(u64(first) + byte);
+  prefetch(u64(first) + Bytes - 1);
+}
 
 // Transposes each square of Side by Side lanes that lies across the Side vectors.
 template <int Side, class T, int N>
@@ -169,6 +173,24 @@ BL_INLINE void transpose_squares(Pack<T, N> (&rows)[Side]) {
     }
     BL_UNROLL
     for (int i = 0; i < Side; ++i) rows[i] = zipped[i];
+  }
+}
+
+// Zeroes all but the first or the last `count` lanes.
+template <class T, int N>
+BL_INLINE Pack<T, N> keep_lanes(Pack<T, N> x, int count, bool from_end) {
+  using Index = Choose<sizeof(Lane<T>) == 8, i64, i32>;
+  Lanes<Index, N> lane = 0;
+  if constexpr (N > 1) {
+    BL_UNROLL
+    for (int i = 0; i < N; ++i) lane[i] = from_end ? N - 1 - i : i;
+  }
+  const auto kept = lane < Index(count);
+  const Lanes<Lane<T>, N> zero = 0;
+  if constexpr (is_complex<T>) {
+    return {kept ? x.re : zero, kept ? x.im : zero};
+  } else {
+    return {kept ? x.v : zero};
   }
 }
 

@@ -8,15 +8,15 @@ namespace batchlas::gpu {
 
 // Finishes the first `valid` of N sums that lie side by side from (row, col) on, and writes them
 // `stride` apart. With a stride of 1, Alignment bytes is what is known of the address.
-template <int N, int Alignment, class P>
+template <int N, int Alignment, bool InLds, class P>
 BL_INLINE void write_run(const auto& args, const Item<P>& item, i64 row, i64 col, int valid,
                          const auto& sum_at, Scalar<typename P::Out>* to, i64 stride) {
-  if (N > 1 || Alignment > alignof(Scalar<typename P::Out>)) {
+  if constexpr (Alignment > alignof(Scalar<typename P::Out>)) {
     if (valid >= N && (stride == 1 || N == 1)) {
       Run<typename P::Out, N> run;
       BL_UNROLL
       for (int e = 0; e < N; ++e) run.set(e, finish(sum_at(e), args, item, row, col + e));
-      store_run<Alignment>(to, run);
+      InLds ? store_run<Alignment>(to, run) : store_run_globally<Alignment>(to, run);
       return;
     }
   }
@@ -49,7 +49,7 @@ BL_INLINE void copy_out(const Scalar<T>* staged, int pitch, Scalar<T>* to, i64 s
            [&](const Scalar<T>* from, Scalar<T>* run, int head, int chunk) BL_LAMBDA {
              const int at = head + chunk * vector;
              if (at + vector > length) return;
-             store_run<widest_access>(run + at, load_run<vector, widest_access>(from + at));
+             store_run_globally<widest_access>(run + at, load_run<vector, widest_access>(from + at));
            });
   if constexpr (!Aligned && vector > 1) {
     for_each(Int<2 * vector>{},

@@ -8,6 +8,7 @@
 #include "atoms/nvidia.hpp"
 #include "gpu/output.hpp"
 #include "gpu/tile_loader.hpp"
+#include "gpu/tile_order.hpp"
 
 namespace batchlas::gpu {
 
@@ -166,14 +167,20 @@ struct RegisterTiled {
     }
   }
 
+  // Past `depth` the slab is zero, so a few steps too many do no harm.
   BL_INLINE static void multiply_slab(Sums& sums, int stage, int depth) {
-    if (!Traits.pad_k || depth == tile_k) {
-      constexpr int unroll = ceil_div(Policy.unroll_k, Atom::k);
+    constexpr int together = most(Atom::k, power_of_two_in(tile_k | Policy.unroll_k, 4));
+    constexpr int unroll = ceil_div(Policy.unroll_k, together);
+    const auto steps = [&](int k) BL_LAMBDA {
+      BL_UNROLL
+      for (int i = 0; i < together; i += Atom::k) multiply_step(sums, stage, k + i);
+    };
+    if (!Traits.pad_k || depth > tile_k - together) {
 #pragma unroll unroll
-      for (int k = 0; k < tile_k; k += Atom::k) multiply_step(sums, stage, k);
+      for (int k = 0; k < tile_k; k += together) steps(k);
     } else {
       BL_ROLLED
-      for (int k = 0; k < depth; k += Atom::k) multiply_step(sums, stage, k);
+      for (int k = 0; k < depth; k += together) steps(k);
     }
   }
 
@@ -218,7 +225,7 @@ struct RegisterTiled {
   }
 
   // Finishes this work-item's sums into `target`, which is the tile of C or its copy in LDS.
-  template <int Alignment>
+  template <bool MaskRows, bool MaskCols>
   BL_INLINE static void write(const Arguments& args, const Item<P>& item, const Sums& sums,
                               i64 row0, i64 col0, int rows, int cols, Matrix<Out> target) {
     const auto [lane, wave_row, wave_col] = my_place();
@@ -228,7 +235,7 @@ struct RegisterTiled {
       for (int first = 0; first < lane_values; first += lane_run) {
         const Position at = Atom::c(lane, first);
         const int row = A::first_row(wave_row, i) + at.row;
-        if (Traits.pad_m && row >= rows) continue;
+        if (MaskRows && row >= rows) continue;
         BL_UNROLL
         for (int j = 0; j < atoms_n; j += B::turn) {
           constexpr int run = lane_run * B::turn;
@@ -243,8 +250,8 @@ struct RegisterTiled {
               return sum[0].get(index);
             }
           };
-          write_run<run, Alignment>(args, item, row0 + row, col0 + col,
-                                    Traits.pad_n ? cols - col : run, sum_at, target.at(row, col),
+          write_run<run, Traits.c_alignment, Traits.store != store_direct>(args, item, row0 + row, col0 + col,
+                                    MaskCols ? cols - col : run, sum_at, target.at(row, col),
                                     target.col);
         }
       }
@@ -253,26 +260,19 @@ struct RegisterTiled {
 
   BL_INLINE static void run(const Arguments& args) {
     const i64 m = P::m(args), n = P::n(args);
-    const i64 tiles_m = ceil_div(m, tile_m), tiles_n = ceil_div(n, tile_n);
-    // Tiles go in bands of rows, so that those running together share operands in L2.
-    constexpr int band = 8;
-    i64 index = group_id();
-    i64 band_index = take_digit(index, tiles_m * tiles_n);
-    i64 tile_col = take_digit(band_index, band * tiles_n);
-    const i64 tile_row =
-        band_index * band + take_digit(tile_col, least(tiles_m - band_index * band, band));
-    const i64 row0 = tile_row * tile_m, col0 = tile_col * tile_n;
+    const Tile tile = tile_at(group_id(), ceil_div(m, tile_m), ceil_div(n, tile_n));
+    const i64 row0 = tile.row * tile_m, col0 = tile.col * tile_n;
     const int rows = Traits.pad_m ? least(m - row0, tile_m) : tile_m;
     const int cols = Traits.pad_n ? least(n - col0, tile_n) : tile_n;
-    const Item<P> item(args, index);
+    const Item<P> item(args, tile.item);
 
     Sums sums = {};
     multiply(sums, item.a(args).from(row0, 0), item.b(args).from(0, col0).transposed(), rows, cols,
-             P::k(args, index));
+             P::k(args, tile.item));
 
     const auto c = item.c(args).from(row0, col0);
     if constexpr (Traits.store == store_direct) {
-      write<Traits.c_alignment>(args, item, sums, row0, col0, rows, cols, c);
+      write<Traits.pad_m, Traits.pad_n>(args, item, sums, row0, col0, rows, cols, c);
     } else {
       constexpr int vector = widest_access / sizeof(Scalar<Out>);
       constexpr bool whole = Traits.store == store_whole, aligned = Traits.store == store_aligned_rows;
@@ -281,7 +281,9 @@ struct RegisterTiled {
       const int pitch = whole ? n : aligned ? padded : padded + (c.row & (vector - 1));
       Scalar<Out>* staged = aligned ? (Scalar<Out>*)lds() : staging_for(c.data, lds());
       barrier();
-      write<Traits.c_alignment>(args, item, sums, row0, col0, rows, cols, {staged, pitch, 1});
+      // The buffer holds a whole tile, so masks matter only to the epilogue's own loads.
+      constexpr bool masked = P::facts.d_tensors > 0;
+      write<masked && Traits.pad_m, (masked || whole) && Traits.pad_n>(args, item, sums, row0, col0, rows, cols, {staged, pitch, 1});
       barrier();
       copy_out<whole ? 1 : tile_m, whole ? tile_m * tile_n : tile_n, aligned, threads>(
           staged, pitch, c.data, c.row, whole ? 1 : rows, whole ? rows * cols : cols);

@@ -37,7 +37,7 @@ struct Run {
 
 template <int Bytes, int Alignment>
 struct alignas(Alignment) __attribute__((may_alias)) Chunk {
-  using Word = Choose<(Alignment >= 4), u32, Choose<Alignment == 2, u16, u8>>;
+  using Word = Choose<(Alignment >= 8), u64, Choose<Alignment == 4, u32, Choose<Alignment == 2, u16, u8>>>;
   Word words[Bytes / sizeof(Word)];
 };
 
@@ -52,6 +52,18 @@ template <int Alignment, class T, int N>
 BL_INLINE void store_run(Scalar<T>* to, Run<T, N> run) {
   using Bits = Chunk<sizeof run, power_of_two_in(sizeof run, Alignment)>;
   *(Bits*)to = bit_cast<Bits>(run);
+}
+
+// The same, for an address in global memory.
+template <int Alignment, class T, int N>
+BL_INLINE void store_run_globally(Scalar<T>* to, Run<T, N> run) {
+  if constexpr (power_of_two_in(sizeof run, Alignment) == widest_access) {
+    const auto bits = bit_cast<Chunk<sizeof run, 4>>(run);
+    BL_UNROLL
+    for (int i = 0; i < sizeof run / 4; i += 4) store_four_words((u32*)to + i, bits.words + i);
+  } else {
+    store_run<Alignment>(to, run);
+  }
 }
 
 // Reads the first `valid` of N elements; the rest are zero.

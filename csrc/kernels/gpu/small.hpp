@@ -11,7 +11,7 @@ namespace batchlas::gpu {
 // How one operand of the group lies in LDS. Its rows are its M or N axis, and its columns are K.
 struct Staging {
   bool along_k;           // neighbours in memory follow K
-  bool gap_free;          // the group's matrices are one run, in global memory and in LDS
+  bool gap_free;          // the group's matrices are one run of global memory
   int vector, alignment;  // of one copy, in elements and in bytes
   int pitch, step;        // between lines and between matrices; a step of 0 shares one matrix
   int offset;             // in bytes
@@ -55,7 +55,8 @@ struct Small {
       int valid;
       if constexpr (S.gap_free) {
         valid = count * Rows * k - int(index * S.vector);
-        from = first.data + index * S.vector, to += index * S.vector;
+        from = first.data + index * S.vector;
+        to += index * S.vector + index / across * (S.pitch - length);
       } else {
         const int matrix = index / (lines * across), line = index / across % lines;
         const int at = index % across * S.vector;
@@ -135,7 +136,7 @@ struct Small {
         if (m % tile_rows && row >= m) continue;
         BL_UNROLL
         for (int j = 0; j < tile_cols; j += col_run) {
-          write_run<col_run, Policy.c_alignment>(
+          write_run<col_run, Policy.c_alignment, staged>(
               args, mine, row, col(j), n % tile_cols ? n - col(j) : col_run,
               [&](int e) BL_LAMBDA { return sums[i][j + e]; }, target.at(row, col(j)), target.col);
         }

@@ -33,7 +33,9 @@ struct StraddlingLoad {
   BL_INLINE Run<T, count> finish() const {
     u32 words[8];
     BL_UNROLL
-    for (int i = 0; i < 4; ++i) words[i] = low.words[i], words[4 + i] = high.words[i];
+    for (int i = 0; i < 4; ++i) {
+ words[i] = low.words[i / 2] >> (i % 2 * 32), words[4 + i] = high.words[i / 2] >> (i % 2 * 32);
+}
     BL_UNROLL
     for (int i = 0; i < 6; ++i) words[i] = skip & 8 ? words[i + 2] : words[i];
     BL_UNROLL
@@ -70,7 +72,11 @@ class TileLoader {
   static constexpr int lines = along_k ? Rows : Depth, across = (along_k ? Depth : Rows) / vector;
   static constexpr int line_stride = along_k ? RowStride : KStride;
   static constexpr int element_stride = along_k ? KStride : RowStride;
-  static constexpr int loads = ceil_div(lines * across, Threads);
+  // Work-items form a rectangle that steps over the slab, so each keeps its place in a line.
+  static constexpr int passes_across = ceil_div(across, Threads);
+  static constexpr int team_across = ceil_div(across, passes_across);
+  static constexpr int team_lines = least(Threads / team_across, lines);
+  static constexpr int loads = ceil_div(lines, team_lines) * passes_across;
   static constexpr bool wide_in_lds = vector == 1 || (element_stride == 1 && line_stride % vector == 0);
   static constexpr bool aligned = Source.alignment >= bytes;
   static constexpr bool asynchronous = wide_in_lds && aligned && bytes >= 4;
@@ -79,44 +85,52 @@ class TileLoader {
          PlainLoad<T, vector, Source.alignment>>
       pending_[asynchronous ? 1 : loads];
 
+  // Calls visit(load, line, first, line_offset, first_offset): the offsets are the constants that
+  // lead from this work-item's first load to this one.
   BL_INLINE static void for_each_load(const auto& visit) {
     const u32 thread = local_id();
+    if (thread >= team_lines * team_across) return;
+    const int line = thread / team_across, first = thread % team_across * vector;
     BL_UNROLL
     for (int i = 0; i < loads; ++i) {
-      constexpr bool even = Threads % across == 0;
-      const u32 index = thread + i * Threads;
-      const int line = even ? thread / across + i * (Threads / across) : index / across;
-      const int first = (even ? thread : index) % across * vector;
-      if ((i + 1) * Threads <= lines * across || line < lines) visit(i, line, first);
+      const int down = i / passes_across * team_lines, along = i % passes_across * team_across * vector;
+      const bool inside = (down + team_lines <= lines || line + down < lines) &&
+                          (across % team_across == 0 || first + along < across * vector);
+      if (inside) visit(i, line, first, down, along);
     }
+  }
+
+  BL_INLINE static Scalar<T>* in_lds(Scalar<T>* stage, int line, int first) {
+    return stage + line * line_stride + first * element_stride;
   }
 
  public:
   // `rows` and `depth` are how much of the slab lies inside the matrix.
   BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
     const Matrix<T> source = along_k ? slab : slab.transposed();
-    for_each_load([&](int i, int line, int first) BL_LAMBDA {
+    for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
       int valid = vector;
       if constexpr (along_k ? MaskK : MaskRows) {
-        valid = least(most((along_k ? depth : rows) - first, 0), vector);
+        valid = least(most((along_k ? depth : rows) - first - along, 0), vector);
       }
       if constexpr (along_k ? MaskRows : MaskK) {
-        if (line >= (along_k ? rows : depth)) valid = 0;
+        if (line >= (along_k ? rows : depth) - down) valid = 0;
       }
+      const Scalar<T>* from = source.from(line, first).at(down, along);
       if constexpr (asynchronous) {
-        copy_async<bytes>(stage + line * line_stride + first * element_stride,
-                          source.at(line, first), valid * sizeof *stage);
+        copy_async<bytes>(in_lds(in_lds(stage, line, first), down, along), from,
+                          valid * sizeof *stage);
       } else {
-        pending_[i].start(source.at(line, first), valid);
+        pending_[i].start(from, valid);
       }
     });
   }
 
   BL_INLINE void finish(Scalar<T>* stage) const {
     if constexpr (!asynchronous) {
-      for_each_load([&](int i, int line, int first) BL_LAMBDA {
+      for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
         const auto run = pending_[i].finish();
-        Scalar<T>* to = stage + line * line_stride + first * element_stride;
+        Scalar<T>* to = in_lds(in_lds(stage, line, first), down, along);
         if constexpr (wide_in_lds) {
           store_run<widest_access>(to, run);
         } else {

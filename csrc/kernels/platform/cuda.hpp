@@ -2,10 +2,17 @@
 #pragma once
 
 #define BL_INLINE __device__ __forceinline__
+#define BL_OUTLINE __device__ __noinline__
 #define BL_LAMBDA
 
+#if BL_CLUSTER > 1
+#define BL_CLUSTERED __cluster_dims__(BL_CLUSTER, 1, 1)
+#else
+#define BL_CLUSTERED
+#endif
+
 #define BL_KERNEL(Kernel)                                                                      \
-  extern "C" __global__ void __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS)                 \
+  extern "C" __global__ void BL_CLUSTERED __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS)                 \
       batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {                   \
     Kernel::run(arguments);                                                                    \
   }
@@ -71,6 +78,12 @@ BL_INLINE u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, l
 template <class T>
 BL_INLINE T* global_pointer(u64 address) {
   return (T*)__cvta_global_to_generic(address);
+}
+
+// To 16-byte aligned global memory. Left to itself, the compiler often splits such a store.
+BL_INLINE void store_four_words(u32* to, const u32* words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
 BL_INLINE char* lds() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #define BL_INLINE __attribute__((always_inline)) inline
+#define BL_OUTLINE __attribute__((noinline))
 #define BL_LAMBDA __attribute__((always_inline))
 
 #if BL_WAVE_SIZE > 1
@@ -90,6 +91,11 @@ BL_INLINE u32 shuffle_word(u32 word, int lane) {
 template <class T>
 BL_INLINE T* global_pointer(u64 address) {
   return (T*)(__attribute__((opencl_global)) T*)address;
+}
+
+// To 16-byte aligned global memory.
+BL_INLINE void store_four_words(u32* to, const u32* words) {
+  __builtin_memcpy(__builtin_assume_aligned(to, 16), words, 16);
 }
 
 struct [[__sycl_detail__::wg_scope]] Lds {

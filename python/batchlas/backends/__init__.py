@@ -1,12 +1,17 @@
 """Back ends compile, load and launch kernels on one kind of runtime."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 from ..device import Device
-from ..launch import Kernel
+from ..launch import Launch
 
 #: Loaded kernels that each device keeps for later plans.
 LOADED_KERNELS = 1024
+
+
+#: Launches after all earlier work, given the argument bytes and the arrays that must outlive it.
+Launcher = Callable[[bytes, object], None]
 
 
 class Queue(Protocol):
@@ -14,11 +19,8 @@ class Queue(Protocol):
 
     device: Device
 
-    def load(self, kernel: Kernel) -> Any:
-        """The kernel, ready to launch: from memory, from the disk cache, or compiled now."""
-
-    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
-        """Runs after all earlier work. The memory of `arrays` outlives the kernel."""
+    def load(self, launch: Launch) -> Launcher:
+        """Takes the kernel from memory or the disk cache, or compiles it now."""
 
 
 class CompileError(RuntimeError):
@@ -26,6 +28,6 @@ class CompileError(RuntimeError):
 
     def __init__(self, device: Device, source: str, log: str) -> None:
         lines = [line.strip() for line in log.splitlines() if line.strip()]
-        cause = next((line for line in lines if "error" in line.lower()), lines[-1])
+        cause = next((line for line in lines if "error:" in line), lines[-1])
         super().__init__(f"a kernel for {device.name} did not compile: {cause[:300]}")
         self.source, self.log = source, log

@@ -3,14 +3,15 @@
 import contextlib
 import ctypes
 import functools
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import cache
 from ..device import Device
-from ..launch import KERNEL_NAME, Kernel
-from . import LOADED_KERNELS, CompileError
+from ..launch import KERNEL_NAME, Kernel, Launch, TensorMap
+from . import LOADED_KERNELS, CompileError, Launcher
 
 try:
     from cuda import core
@@ -50,6 +51,28 @@ def compile_kernel(kernel: Kernel, device: Device) -> bytes:
     return binary
 
 
+@functools.lru_cache(4096)
+def _encoded(tensor: TensorMap, address: int) -> bytes:
+    kinds = driver.CUtensorMapDataType
+    kind = {2: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16, 4: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32}
+    encoded = _checked(
+        driver.cuTensorMapEncodeTiled(
+            kind[tensor.element_bytes],
+            len(tensor.extents),
+            address,
+            [driver.cuuint64_t(extent) for extent in tensor.extents],
+            [driver.cuuint64_t(stride) for stride in tensor.strides],
+            [driver.cuuint32_t(side) for side in tensor.box],
+            [driver.cuuint32_t(1) for _ in tensor.box],
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    return ctypes.string_at(encoded.getPtr(), 128)
+
+
 class _Gpu:
     """One GPU in its primary context, which PyTorch and CuPy also use."""
 
@@ -78,7 +101,7 @@ class _Gpu:
         finally:
             driver.cuCtxPopCurrent()
 
-    def _load(self, kernel: Kernel) -> tuple[Any, int, int]:
+    def _load(self, kernel: Kernel) -> Any:
         binary = compile_kernel(kernel, self.device)
         # Modules stay loaded: a captured graph may launch one long after its plan is gone.
         with self.current():
@@ -86,7 +109,7 @@ class _Gpu:
             function = _checked(driver.cuModuleGetFunction(module, KERNEL_NAME.encode()))
             lds = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _checked(driver.cuFuncSetAttribute(function, lds, kernel.lds_bytes))
-        return function, kernel.threads, kernel.lds_bytes
+        return function
 
 
 _gpu = functools.cache(_Gpu)
@@ -97,22 +120,26 @@ class StreamQueue:
 
     def __init__(self, ordinal: int, current_stream: Callable[[int], int]) -> None:
         self._gpu, self._ordinal, self._current_stream = _gpu(ordinal), ordinal, current_stream
-        self._context = int(self._gpu.context)
         self.device = self._gpu.device
 
-    def load(self, kernel: Kernel) -> Any:
+    def load(self, launch: Launch) -> Launcher:
+        gpu, ordinal, current_stream = self._gpu, self._ordinal, self._current_stream
         with _compiling:
-            return self._gpu.load(kernel)
+            function = gpu.load(launch.kernel)
+        shape = (launch.groups, 1, 1, launch.kernel.threads, 1, 1, launch.kernel.lds_bytes)
+        context, maps = int(gpu.context), launch.tensor_maps
 
-    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
-        if int(driver.cuCtxGetCurrent()[1]) != self._context:
-            with self._gpu.current():
-                return self.launch(loaded, groups, arguments, arrays)
-        function, threads, lds_bytes = loaded
-        stream = self._current_stream(self._ordinal)
-        parameters = ctypes.c_char_p(arguments)
-        result = driver.cuLaunchKernel(
-            function, groups, 1, 1, threads, 1, 1, lds_bytes, stream, ctypes.addressof(parameters), 0
-        )
-        if result[0]:
-            _checked(result)
+        def run(arguments: bytes, arrays: object) -> None:
+            if int(driver.cuCtxGetCurrent()[1]) != context:
+                with gpu.current():
+                    return run(arguments, arrays)
+            if maps:
+                addresses = struct.unpack_from("3Q", arguments)
+                arguments = b"".join([*map(_encoded, maps, addresses), arguments])
+            parameters = ctypes.c_char_p(arguments)
+            stream = current_stream(ordinal)
+            result = driver.cuLaunchKernel(function, *shape, stream, ctypes.addressof(parameters), 0)
+            if result[0]:
+                _checked(result)
+
+        return run

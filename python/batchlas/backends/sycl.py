@@ -11,8 +11,8 @@ from typing import Any
 
 from .. import cache
 from ..device import Device
-from ..launch import KERNEL_NAME, Kernel
-from . import LOADED_KERNELS, CompileError
+from ..launch import KERNEL_NAME, Kernel, Launch
+from . import LOADED_KERNELS, CompileError, Launcher
 
 try:
     import dpctl
@@ -91,16 +91,12 @@ def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) 
     return built
 
 
-def _refuse_in_child(*_: object) -> None:
-    raise RuntimeError(
-        "the SYCL runtime does not survive fork(): start processes with the 'spawn' method"
-    )
+_forked = False
 
 
 def _after_fork() -> None:
-    """The runtime's threads are gone, so anything that reached it would hang."""
-    for queue_type in (HostQueue, DeviceQueue):
-        queue_type.load = queue_type.launch = _refuse_in_child  # type: ignore[method-assign,assignment]
+    global _forked
+    _forked = True
     _in_flight.forget()
 
 
@@ -109,23 +105,38 @@ def _guard_forks() -> None:
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _refuse_if_forked() -> None:
+    """A child has lost the runtime's threads, so anything that reached it would hang."""
+    if _forked:
+        raise RuntimeError(
+            "the SYCL runtime does not survive fork(): start processes with the 'spawn' method"
+        )
+
+
 class _Queue:
     def __init__(self, queue: dpctl.SyclQueue) -> None:
         _guard_forks()
         self._queue = queue
         self.device = describe(queue.sycl_device)
 
-    def load(self, kernel: Kernel) -> Any:
+    def _kernel(self, launch: Launch) -> Any:
+        _refuse_if_forked()
         with _compiling:
-            loaded = _load(self._queue.sycl_context, self._queue.sycl_device, kernel)
-        return loaded, kernel.threads
+            return _load(self._queue.sycl_context, self._queue.sycl_device, launch.kernel)
 
 
 class HostQueue(_Queue):
-    """The CPU device reads ordinary memory. Work is finished when `launch` returns."""
+    """The CPU device reads ordinary memory. Work is finished when its launch returns."""
 
-    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
-        _sycl.run(self._queue, loaded[0], arguments, groups, loaded[1])
+    def load(self, launch: Launch) -> Launcher:
+        queue, kernel = self._queue, self._kernel(launch)
+        groups, threads = launch.groups, launch.kernel.threads
+
+        def run(arguments: bytes, arrays: object) -> None:
+            _refuse_if_forked()
+            _sycl.run(queue, kernel, arguments, groups, threads)
+
+        return run
 
 
 @functools.cache
@@ -197,10 +208,16 @@ release_finished = _in_flight.release_finished
 class DeviceQueue(_Queue):
     """A dpnp queue. It is out of order, so dpctl's order manager supplies the dependencies."""
 
-    def launch(self, loaded: Any, groups: int, arguments: bytes, arrays: object) -> None:
-        queue = self._queue
-        order = SequentialOrderManager[queue]
-        event = _sycl.submit(queue, loaded[0], arguments, groups, loaded[1], order.submitted_events)
-        _in_flight.hold(event, arrays)
-        order.add_event_pair(event, event)
-        release_finished()
+    def load(self, launch: Launch) -> Launcher:
+        queue, kernel = self._queue, self._kernel(launch)
+        groups, threads = launch.groups, launch.kernel.threads
+
+        def run(arguments: bytes, arrays: object) -> None:
+            _refuse_if_forked()
+            order = SequentialOrderManager[queue]
+            event = _sycl.submit(queue, kernel, arguments, groups, threads, order.submitted_events)
+            _in_flight.hold(event, arrays)
+            order.add_event_pair(event, event)
+            release_finished()
+
+        return run

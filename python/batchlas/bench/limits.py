@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dtypes import DType
+from ..dtypes import DType, float64
 from .cases import Case
 from .libraries import Library
 from .measure import Timing, measure, seconds_for
@@ -14,8 +14,13 @@ from .measure import Timing, measure, seconds_for
 class Limits:
     def __init__(self, libraries: Sequence[Library], total_bytes: int, square: int) -> None:
         self._libraries, self._square = libraries, square
-        #: The fastest library's copy, in bytes read and written a second.
-        self.bandwidth = max(self._copy_rate(library, total_bytes) for library in libraries)
+        # On a CPU, a product that only streams its data often outruns every library's copy.
+        stream = measure(Case("limit", 4, 4, 4, float64), libraries, total_bytes, 3)
+        #: In bytes read and written a second.
+        self.bandwidth = max(
+            stream.bytes_moved / min(stream.seconds.values()),
+            *(self._copy_rate(library, total_bytes) for library in libraries),
+        )
         #: For each type, the fastest contender's rate on a large square product.
         self.flop_rates: dict[str, float] = {}
 

@@ -58,7 +58,7 @@ def run(
         "units": device.units,
         "versions": {OURS: __version__, **{x.name: x.module.__version__ for x in libraries}},
         "megabytes": total_bytes // 10**6,
-        "copy_gigabytes_per_second": limits.bandwidth / 1e9,
+        "memory_gigabytes_per_second": limits.bandwidth / 1e9,
         "peak_gflops": {name: rate / 1e9 for name, rate in limits.flop_rates.items()},
         "results": results,
     }
@@ -68,7 +68,7 @@ def heading(report: Report) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
     return (
         f"{report['device']} ({report['units']} compute units); {versions}. "
-        f"Copy bandwidth {report['copy_gigabytes_per_second']:.0f} GB/s."
+        f"Memory bandwidth {report['memory_gigabytes_per_second']:.0f} GB/s."
     )
 
 

@@ -14,11 +14,14 @@ MAX_SCRATCH_BYTES = 4 << 20
 #: Beyond this much traffic the output would leave the caches anyway.
 STREAMING_BYTES = 24 << 20
 #: With a deeper K, arithmetic hides the reading of C that streaming stores would save.
-STREAMING_DEPTH = 64
+STREAMING_DEPTH = 48
 #: How far ahead a run of small matrices is prefetched.
 PREFETCH_BYTES = 2048
+MAX_DOSE_BYTES = 1500
 #: Work for one group, in cycles, below which another thread is not worth waking.
 GROUP_CYCLES = 20_000
+#: Packing B once more is lost in the work on so many rows.
+CHEAP_ROWS = 2048
 MAX_FIXED_STRIDE = 4096
 #: `widening` in blocked.hpp.
 MAX_WIDENING = 8
@@ -38,21 +41,27 @@ def _strides(p: Problem, sizes: bool, layouts: bool) -> tuple[dict[str, int], ..
     return tuple(launch.unit_strides(x) if layouts else {} for x in (p.a, p.b, p.c))
 
 
+def _can_sum_in_place(p: Problem, policy: CpuPolicy) -> bool:
+    stored_as_summed = p.c.dtype == dtypes.accumulator(p.value) and p.epilogue == Epilogue()
+    return policy.fixed_layouts and stored_as_summed and p.c.col == 1 and p.n >= policy.lanes
+
+
 def _blocks(p: Problem, policy: CpuPolicy, device: Device, whole_cols: bool) -> tuple[int, int]:
     """How many blocks of rows and of columns each matrix of C is cut into."""
     panel = policy.lanes * policy.tile_vectors
     row_units, col_units = max(p.m // policy.tile_rows, 1), max(p.n // panel, 1)
     # Only sums that wait for another K block need room.
-    rows = ceil_div(row_units, policy.block_m // policy.tile_rows) if p.k > policy.block_k else 1
+    waiting = p.k > policy.block_k and not _can_sum_in_place(p, policy)
+    rows = ceil_div(row_units, policy.block_m // policy.tile_rows) if waiting else 1
     # A shallow block of B may be wider, in the same room.
     widening = clamp(policy.block_k // (p.k + 8), 1, MAX_WIDENING)
     cols = ceil_div(col_units, policy.block_n // panel * widening)
-    # Each further block of rows packs B again, so large products get no more than threads need.
-    packing_is_free = not policy.pack_b or p.m >= 64 * policy.block_m
-    wanted = min(group_count(p, device), device.units * (32 if packing_is_free else 4))
-    while (groups := p.items * rows * cols) < wanted and groups % min(wanted, device.units) + (
-        packing_is_free
-    ):
+    # Every further block reads A or B again, so there are only as many as keep the threads even.
+    wanted = group_count(p, device)
+    threads = min(wanted, device.units)
+    if p.items < threads:
+        rows = max(rows, min(row_units, p.m // CHEAP_ROWS, wanted // cols))
+    while (groups := p.items * rows * cols) < 8 * threads and groups % threads:
         can_cut_cols = not whole_cols and cols < col_units
         if can_cut_cols and (rows == row_units or 2 * p.n * rows > p.m * cols):
             cols += 1
@@ -67,18 +76,27 @@ def _route(p: Problem, policy: CpuPolicy, col_blocks: int, bypass: bool) -> str:
     """`Route` in blocked.hpp."""
     if not policy.fixed_layouts:
         return "in_blocks"
-    in_place = (
-        p.c.dtype == dtypes.accumulator(p.value)
-        and p.epilogue == Epilogue()
-        and p.c.col == 1
-        and p.n >= policy.lanes
-    )
+    in_place = _can_sum_in_place(p, policy)
     one_run = col_blocks == 1 and all(p.gap_free(x, p.m, p.n) for x in (p.c, *p.d))
     if in_place and not (bypass and p.k < STREAMING_DEPTH):
         return "in_place"
     if one_run and p.k <= policy.block_k:
         return "in_stream"
     return "in_place" if in_place else "in_blocks"
+
+
+def _dosing(p: Problem, policy: CpuPolicy) -> str:
+    """`Dosing` in blocked.hpp."""
+    # The hardware's prefetcher does better on the long rows of a B that is read in place.
+    if not policy.fixed_layouts or not (policy.pack_b or policy.fixed_sizes):
+        return "never"
+    depth = min(p.k, policy.block_k)
+    tiles_down = ceil_div(p.m, policy.tile_rows)
+    panel = min(policy.lanes * policy.tile_vectors, p.n)
+    a_bytes = min(policy.tile_rows, p.m) * depth * p.a.size / ceil_div(p.n, panel)
+    b_bytes = depth * panel * p.b.size / tiles_down
+    large = a_bytes + b_bytes > MAX_DOSE_BYTES and depth >= 2 * policy.unroll_k
+    return "each_unroll" if large else "each_tile"
 
 
 def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
@@ -123,6 +141,7 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
         pack_a=policy.pack_a,
         pack_b=policy.pack_b,
         route="cpu::" + _route(p, policy, col_blocks, bypass),
+        dosing="cpu::" + _dosing(p, policy),
     )
     return launch.build(
         p,
@@ -143,7 +162,7 @@ def lower_dot(p: Problem, policy: DotPolicy, device: Device) -> Launch:
     items_per_group = ceil_div(p.items, groups)
     fixed = {
         "m": policy.fixed_sizes and row_blocks == 1 and p.items > 1 and p.m <= 256,
-        "n": policy.fixed_sizes or p.n == 1,
+        "n": policy.fixed_sizes or p.n == policy.tile_cols == 1,
         "k": policy.fixed_sizes and p.k <= 256,
     }
     members = braces(lanes=policy.lanes, tile_rows=policy.tile_rows, tile_cols=policy.tile_cols)
@@ -155,6 +174,6 @@ def lower_dot(p: Problem, policy: DotPolicy, device: Device) -> Launch:
         groups=ceil_div(p.items, items_per_group) * row_blocks,
         schedule=(items_per_group, row_blocks),
         sizes="".join(size for size, known in fixed.items() if known),
-        strides=_strides(p, policy.fixed_sizes, layouts=True),
+        strides=_strides(p, policy.fixed_sizes, layouts=policy.lanes > 1),
         rank=0 if policy.fixed_sizes else launch.COMMON_RANK,
     )

@@ -85,11 +85,12 @@ def _store(p: Problem, policy: RegisterTilePolicy, vector_size: int) -> tuple[st
     """How C is written: the kind of store, the alignment of its rows, and the LDS that it needs."""
     c, size = p.c, p.c.size
     # Where tiles start, and in LDS where rows do, is a multiple of these strides.
-    alignment = min(c.alignment(*c.batch, c.row, policy.tile_n if c.col == 1 else c.col), vector_size)
+    alignment = c.alignment(*c.batch, c.row, policy.tile_n if c.col == 1 else c.col)
+    alignment = min(alignment, vector_size)
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
-        return "direct", alignment, 0
+        return "direct", power_of_two_in(alignment, policy.thread_tile_cols * size), 0
     if c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
-        return "whole", alignment, policy.tile_m * policy.tile_n * size + WIDEST_ACCESS
+        return "whole", alignment, policy.tile_m * p.n * size + WIDEST_ACCESS
     aligned = alignment == WIDEST_ACCESS and p.n * size % WIDEST_ACCESS == 0
     chunks = (ceil_div(policy.tile_n * size, WIDEST_ACCESS) | 1) + (not aligned)
     lds_bytes = (policy.tile_m * chunks + (not aligned)) * WIDEST_ACCESS

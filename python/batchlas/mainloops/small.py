@@ -40,7 +40,7 @@ def _stage(
     line_bytes = length * x.size
     # Lines of 64 bytes or more that neighbouring work-items read side by side would share banks.
     pad = WIDEST_ACCESS // x.size if along_k and line_bytes % 64 == 0 and rows * matrices > 1 else 0
-    gap_free = not pad and p.gap_free(by_lines, lines, length)
+    gap_free = p.gap_free(by_lines, lines, length)
     if gap_free:
         alignment = x.alignment(matrices * rows * p.k)
     elif x.contiguous(rows, p.k):
@@ -48,7 +48,7 @@ def _stage(
     else:
         alignment = min(x.alignment(*x.batch, x.row, x.col), x.size)
     vector = max(alignment // x.size, 1)
-    pitch = length if gap_free else round_up(length, vector) + pad
+    pitch = (length if gap_free else round_up(length, vector)) + pad
     step = 0 if x.shared and not gap_free else lines * pitch
     # Thread tiles that overhang the last matrix read on past it.
     overhang = (round_up(rows, tile) - rows) * (pitch if along_k else 1)

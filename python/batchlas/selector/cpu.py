@@ -8,67 +8,88 @@ from ..arithmetic import ceil_div, clamp, next_power_of_two, round_up
 from ..atoms import VECTOR_ATOMS
 from ..device import Device
 from ..policy import CpuPolicy, DotPolicy
-from ..problem import Operand, Problem
+from ..problem import Problem
+from . import cpu_model
 from .choice import Choice
+from .cpu_model import L1_BYTES
 
-#: Below this much work a call costs little more than its launch, whatever the kernel.
-TRIVIAL_FLOPS, TRIVIAL_BYTES = 2_000_000, 200_000
+#: Scalar code does this in less time than a launch takes, and compiles several times sooner.
+TINY_FLOPS = 20_000
+#: A kernel of its own must save a call this many cycles, or the general kernel runs instead.
+WORTHWHILE_CYCLES = 300_000
 #: Compiling sizes in saves a fixed cost for each small block. So many blocks repay the compile.
 BLOCKS_THAT_REPAY = 256
-#: Above this size, loops are long enough that knowing their length gains nothing.
-MAX_FIXED_SIZE = 256
-L1_BYTES = 32 << 10
+#: With a larger B, loops are long enough that knowing their length gains nothing.
+MAX_FIXED_B_BYTES = 160 << 10
+MAX_FIXED_ROWS = 256
+BLOCK_STEPS = 256
+#: With so few rows of A, packing a large B costs more than it saves.
+THIN_ROWS = 18
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
     upright = p.oriented(False)
-    if not _repays_fixed_sizes(upright) and (
-        upright.flops < TRIVIAL_FLOPS and upright.bytes_moved < TRIVIAL_BYTES
-    ):
-        reason = "little work: one general kernel serves every shape and layout of these types"
-        return Choice(_general(upright, device), k_batch or 1, reason)
+    if upright.flops + 16 * upright.outputs + 100 * upright.items <= TINY_FLOPS:
+        return Choice(DotPolicy(1, 2, 2), k_batch or 1, "next to no work: the simplest kernel")
+    general = _general(upright, device)
+    general_cycles = cpu_model.blocked_cycles(upright, general)
+    fallback = Choice(general, k_batch or 1, "little work: the kernel for any shape and layout")
+    repeats = _repays_fixed_sizes(upright)
+    if not repeats and general_cycles < WORTHWHILE_CYCLES:
+        return fallback
     best = min(candidates(p, device), key=lambda choice: choice.cycles)
+    if not repeats and general_cycles - best.cycles < WORTHWHILE_CYCLES:
+        return fallback
     return replace(best, k_batch=k_batch or _slices(upright, device))
 
 
 def candidates(p: Problem, device: Device) -> Iterator[Choice]:
     for transposed in (False, True):
-        oriented = p.oriented(transposed)
-        yield from _blocked(oriented, device, transposed)
-        if oriented.a.col == 1 and oriented.k >= 4:
-            yield _dot(oriented, device, transposed)
+        q = p.oriented(transposed)
+        fixed = _repays_fixed_sizes(q)
+        notes = "; C is computed transposed" * transposed
+        notes += "; there are enough small blocks to compile their sizes in" * fixed
+        lanes = _lanes(q, device, q.n if fixed else None)
+        for rows, vectors in _tiles(q, device, lanes, fixed):
+            blocked = _fitted(q, _cache_blocked(q, lanes, rows, vectors, _atom(q, device)), fixed)
+            reason = f"tiles of {rows} rows by {vectors} vectors take the fewest cycles{notes}"
+            cycles = cpu_model.blocked_cycles(q, blocked)
+            yield Choice(replace(blocked, transposed=transposed), 1, reason, cycles)
+        if q.a.col == 1 and q.k >= 4:
+            dot = replace(_dot(q, device, fixed), transposed=transposed)
+            reason = f"with so few columns, vectors are fuller along K{notes}"
+            yield Choice(dot, 1, reason, cpu_model.dot_cycles(q, dot))
 
 
 def _slices(p: Problem, device: Device) -> int:
-    """Split K only if the outputs are too few to share out."""
-    if p.items >= device.units or p.outputs > 1024 * device.units:
+    """Splits K where the outputs are few, so that each thread reads its own run of memory."""
+    if p.items >= device.units or min(p.m, p.n) > THIN_ROWS and p.outputs > 4096 * device.units:
         return 1
-    return clamp(p.k // 8192, 1, 4 * device.units)
+    # Whole rows of A are already runs of their own.
+    if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1):
+        return 1
+    if p.n >= 16 * device.units and p.b.row == 1:
+        return 1
+    return clamp(min(p.k // 256, p.k * max(p.m, p.n) // 65536), 1, device.units)
 
 
 def _repays_fixed_sizes(p: Problem) -> bool:
-    return max(p.n, p.k) <= MAX_FIXED_SIZE and p.items * max(p.m // 64, 1) >= BLOCKS_THAT_REPAY
+    small = p.k * p.n * dtypes.accumulator(p.value).itemsize <= MAX_FIXED_B_BYTES
+    return small and max(p.k, p.n) <= 1024 and p.items * max(p.m // 64, 1) >= BLOCKS_THAT_REPAY
 
 
-def _lane_bytes(p: Problem) -> int:
-    return dtypes.real_part(dtypes.accumulator(p.value)).itemsize
-
-
-def _native_lanes(p: Problem, device: Device) -> int:
-    return device.vector_bytes // _lane_bytes(p)
+def _lanes(p: Problem, device: Device, length: int | None = None) -> int:
+    """A whole register, or less for a short `length`."""
+    native = device.vector_bytes // cpu_model.lane_bytes(p)
+    return min(native, next_power_of_two(length or native))
 
 
 def _tallest(p: Problem, device: Device, vectors: int) -> int:
     """The most rows that fit the registers beside a row of B and a value of A."""
     registers = 32 if device.vector_bytes == 64 else 16
     if not dtypes.is_inexact(p.value):
-        registers -= 1 if _lane_bytes(p) == 4 else 4  # for products, which are not fused
+        registers -= 1 if cpu_model.lane_bytes(p) == 4 else 4  # for products, which are not fused
     return min((registers // dtypes.parts(p.value) - vectors - 1) // vectors, 12)
-
-
-def _widest(p: Problem, device: Device) -> int:
-    """Vectors in the tile that large products use."""
-    return device.vector_bytes // 16 // dtypes.parts(p.value) or 1
 
 
 def _atom(p: Problem, device: Device) -> str | None:
@@ -80,122 +101,56 @@ def _atom(p: Problem, device: Device) -> str | None:
     return None
 
 
-def _depth(atom: str | None) -> int:
-    return VECTOR_ATOMS[atom].depth if atom else 1
-
-
-def _cache_blocked(p: Problem, device: Device, lanes: int, rows: int, vectors: int) -> CpuPolicy:
-    """Blocks for any size: a band of A and a panel of B fit L1, and B's block fits half of L2."""
-    size, atom, panel = dtypes.accumulator(p.value).itemsize, _atom(p, device), lanes * vectors
-    steps = 1024 // size
-    block_n = max(clamp(device.l2_bytes // 2, 128 << 10, 512 << 10) // 1024 // panel, 1) * panel
-    block_m = round_up((1 << 20) // (block_n * size), rows)
-    band_rows = max(12 // rows, 1) * rows
-    return CpuPolicy(
-        lanes, rows, vectors, band_rows, block_m, block_n, steps * _depth(atom), atom=atom
-    )
+def _cache_blocked(p: Problem, lanes: int, rows: int, vectors: int, atom: str | None) -> CpuPolicy:
+    """Blocks for any size: a panel of B stays in L1 while a band of A goes by from L2."""
+    size, panel = dtypes.accumulator(p.value).itemsize, lanes * vectors
+    block_n = round_up((512 << 10) // BLOCK_STEPS // size, panel)
+    block_k = BLOCK_STEPS * cpu_model.depth(atom)
+    band_rows, block_m = round_up(48, rows), round_up(512, rows)
+    return CpuPolicy(lanes, rows, vectors, band_rows, block_m, block_n, block_k, 8, atom=atom)
 
 
 def _general(p: Problem, device: Device) -> CpuPolicy:
-    vectors = min(_widest(p, device), 2)
-    rows = min(_tallest(p, device, vectors), 4)
-    return replace(_cache_blocked(p, device, _native_lanes(p, device), rows, vectors), unroll_k=1)
+    """Compiles nothing in but the types."""
+    vectors = 2 // dtypes.parts(p.value)
+    rows = min(_tallest(p, device, vectors), 6)
+    policy = _cache_blocked(p, _lanes(p, device), rows, vectors, _atom(p, device))
+    return replace(policy, band_rows=2 * rows, block_n=policy.block_n // 2, unroll_k=1)
 
 
 def _tiles(p: Problem, device: Device, lanes: int, fixed: bool) -> Iterator[tuple[int, int]]:
     """Shapes of register tile. Few are offered unless the kernel is this problem's own anyway."""
-    across, widest = ceil_div(p.n, lanes), _widest(p, device)
     if fixed:
-        for vectors in range(1, min(across, 8) + 1):
+        for vectors in range(1, min(ceil_div(p.n, lanes), 8) + 1):
             for rows in range(1, min(_tallest(p, device, vectors), p.m) + 1):
                 yield rows, vectors
         return
-    for vectors in sorted({widest, 3 * widest // 2, 1}, reverse=True):
-        yield _tallest(p, device, vectors), vectors
-    if p.m <= 4:
-        vectors = 4 * widest // next_power_of_two(p.m)
-        while _tallest(p, device, vectors) < p.m and vectors > 1:
-            vectors -= 1
-        yield p.m, vectors
+    for vectors in (1, 2, 3, 4):
+        rows = min(_tallest(p, device, vectors), 8)
+        if rows >= 4:
+            yield rows, vectors
+    # A thin A takes one tile, as wide as fits, so that B is read once.
+    fitting = [vectors for vectors in (8, 4, 3, 2) if _tallest(p, device, vectors) >= p.m]
+    if fitting and p.m <= 6:
+        yield p.m, fitting[0]
 
 
-def _pieces(total: int, size: int, fixed: bool) -> Iterator[tuple[int, int]]:
-    """The (size, count) of the tiles that `for_each_tile` covers `total` with."""
-    while total:
-        if total >= size:
-            yield size, total // size
-        total %= size
-        size = total if fixed else ceil_div(size, 2)
-
-
-def _step_cycles(p: Problem, rows: int, vectors: int, short: bool) -> float:
-    """For one step along K: the busiest of the arithmetic ports, the load ports and the latency."""
-    parts = dtypes.parts(p.value)
-    operations = 1 if dtypes.is_inexact(p.value) else 1.5 if _lane_bytes(p) == 4 else 5
-    arithmetic = rows * vectors * parts**2 * operations / 2
-    loads = (rows + vectors) * parts / 2
-    # Successive short tiles overlap, which hides the latency of their sums.
-    latency = (2 if short else 4.6) * parts
-    return max(arithmetic, loads, latency) + 0.15 * loads
-
-
-def _copy_cycles(x: Operand, rows: int, cols: int, lanes: int) -> float:
-    """To read a matrix as vectors along its rows, or to write it so."""
-    vectors = rows * ceil_div(cols, lanes) * dtypes.parts(x.dtype)
-    if x.col == 1:
-        return vectors * 1.0
-    if x.row == 1 and cols >= lanes and rows >= 4:
-        return vectors * 2.5
-    return vectors * min(lanes, cols) * 1.0
-
-
-def _blocked(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]:
-    fixed = _repays_fixed_sizes(p)
-    lanes = _native_lanes(p, device)
-    if fixed:
-        lanes = min(lanes, next_power_of_two(p.n))
-    for rows, vectors in _tiles(p, device, lanes, fixed):
-        policy = _fitted(p, device, _cache_blocked(p, device, lanes, rows, vectors), fixed)
-        steps = ceil_div(p.k, _depth(policy.atom))
-        cycles = 0.0
-        for height, down in _pieces(p.m, rows, fixed and p.items > 1):
-            for width, across in _pieces(ceil_div(p.n, lanes), vectors, fixed):
-                step = _step_cycles(p, height, width, steps <= 16)
-                if not policy.pack_b and p.b.col != 1:
-                    step += width * lanes
-                cycles += down * across * (steps * step + height * width + (4 if fixed else 20))
-        b_reads = p.distinct_items(p.b) / p.items if p.b.batch[-1] == 0 else 1
-        cycles += policy.pack_b * b_reads * _copy_cycles(p.b, p.k, p.n, lanes)
-        cycles += policy.pack_a * _copy_cycles(p.a, p.m, p.k, lanes) * ceil_div(p.n, policy.block_n)
-        cycles += _copy_cycles(p.c, p.m, p.n, lanes)
-        if not p.gap_free(p.c, p.m, p.n):
-            cycles += p.m * p.n * p.c.size / 32  # C is read before it is written
-        if not fixed:
-            cycles += 150 * ceil_div(p.m, policy.band_rows)
-        reason = (
-            f"{rows} rows by {vectors} vectors of {lanes} need the fewest cycles"
-            + (" on the transposed product" if transposed else "")
-            + ("; enough small blocks to compile their sizes in" if fixed else "; cache-blocked")
-        )
-        yield Choice(replace(policy, transposed=transposed), 1, reason, cycles * p.items)
-
-
-def _fitted(p: Problem, device: Device, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
+def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
     """Skips the packing that would not pay, and fits the blocks to sizes that are compiled in."""
     accumulator, rows = dtypes.accumulator(p.value), policy.tile_rows
     panel = policy.lanes * policy.tile_vectors
-    atom = policy.atom if p.m > rows or p.k >= 8 and fixed else None
+    b_read_once = p.m <= rows and not (p.b.batch[-1] == 0 and p.items > 1)
+    atom = policy.atom if p.k >= 4 and not (b_read_once and rows < 4) else None
     a_ready = p.a.dtype == p.value == accumulator and not p.a.conjugate
     b_ready = p.b.dtype == p.value == accumulator and accumulator.kind != "c" and p.b.col == 1
-    b_bytes = p.k * p.n * accumulator.itemsize
-    read_once = p.m <= rows and not (p.b.batch[-1] == 0 and p.items > 1)
     if fixed:
         pack_a = not a_ready or (p.a.col != 1 and p.k * abs(p.a.col) * p.a.size > L1_BYTES)
-        small_b = b_ready and p.k * abs(p.b.row) * p.b.size <= L1_BYTES // 2
-        pack_b = not (small_b or (read_once and (p.b.col == 1 or p.n < policy.lanes)))
+        stays_in_l1 = b_ready and p.k * abs(p.b.row) * p.b.size <= L1_BYTES // 2
+        pack_b = not (stays_in_l1 or (b_read_once and (p.b.col == 1 or p.n < policy.lanes)))
     else:
-        pack_a = not a_ready or p.a.col != 1
-        pack_b = not (read_once and p.b.col == 1 and p.n >= policy.lanes)
+        pack_a = not a_ready or p.a.col != 1 or p.n >= 16 * panel
+        streams = p.m <= THIN_ROWS and b_ready and p.k * p.n * p.b.size > MAX_FIXED_B_BYTES
+        pack_b = not ((b_read_once or streams) and p.b.col == 1 and p.n >= policy.lanes)
     policy = replace(
         policy,
         atom=atom,
@@ -205,43 +160,32 @@ def _fitted(p: Problem, device: Device, policy: CpuPolicy, fixed: bool) -> CpuPo
         fixed_sizes=fixed,
     )
     if fixed:
-        row_bytes = max(p.n * p.c.size, p.k * p.a.size // 2)
-        band_rows = max(min(2048 // row_bytes, round_up(p.m, rows)) // rows, 1) * rows
-        if p.m * row_bytes <= 2048:
-            band_rows = round_up(p.m, rows)
-        steps = ceil_div(p.k, _depth(atom))
+        # Small bands spread the writing of C, and the fetching of A, over the arithmetic.
+        row_bytes = max(p.n * accumulator.itemsize, p.k * p.a.size // 2)
+        band_rows = round_up(p.m, rows) if p.m * row_bytes <= 2048 else 2048 // row_bytes
+        steps = ceil_div(p.k, cpu_model.depth(atom))
         tile = rows * policy.tile_vectors * dtypes.parts(p.value) ** 2
         return replace(
             policy,
-            band_rows=band_rows,
-            block_m=round_up(MAX_FIXED_SIZE, rows),
+            band_rows=clamp(band_rows // rows, 1, MAX_FIXED_ROWS // rows) * rows,
+            block_m=round_up(MAX_FIXED_ROWS, rows),
             block_n=round_up(p.n, panel),
             block_k=round_up(p.k, 4),
-            unroll_k=steps if steps * tile <= 200 and steps <= 32 else 4,
+            unroll_k=steps if steps * tile <= 200 and steps <= 20 else 4,
         )
     if not policy.pack_b:
         # B streams from memory: a few long rows at a time suit the prefetchers.
-        block_n = round_up(L1_BYTES // 2 // accumulator.itemsize // rows, panel)
-        return replace(policy, band_rows=rows, block_m=rows, block_n=block_n, block_k=16)
-    return policy
+        band_rows = round_up(p.m, rows)
+        block_n = round_up((16 << 10 if p.m <= 4 else 8 << 10) // accumulator.itemsize, panel)
+        block_k = clamp(round_up(2048 // p.n, 8), 8, 256)
+        return replace(
+            policy, band_rows=band_rows, block_m=band_rows, block_n=block_n, block_k=block_k
+        )
+    return policy if p.n >= 8 * panel else replace(policy, band_rows=2 * rows)
 
 
-def _dot(p: Problem, device: Device, transposed: bool) -> Choice:
-    fixed = _repays_fixed_sizes(p)
-    lanes = _native_lanes(p, device)
-    if fixed:
-        lanes = min(lanes, next_power_of_two(p.k))
+def _dot(p: Problem, device: Device, fixed: bool) -> DotPolicy:
     parts = dtypes.parts(p.value)
-    cols = min(p.n, 3 if parts == 1 else 1)
+    cols = ceil_div(p.n, ceil_div(p.n, 3 if parts == 1 else 1))
     rows = 1 if p.m == 1 else min(4 // parts, p.m) if fixed else 4 // parts
-    steps = ceil_div(p.k, lanes)
-    step = _step_cycles(p, rows, cols, short=True) + (parts - 1) * (rows + cols)
-    if p.b.row != 1:
-        step += cols * lanes
-    tile = steps * step + rows * cols * parts * lanes.bit_length() + (2 if fixed else 20)
-    cycles = p.items * ceil_div(p.m, rows) * ceil_div(p.n, cols) * tile
-    # Nothing is blocked, so B must stay in cache while A goes by.
-    if p.m > rows and p.k * p.n * p.b.size > L1_BYTES:
-        cycles *= 1.3 if p.n <= cols else 2
-    policy = DotPolicy(lanes, rows, cols, fixed_sizes=fixed, transposed=transposed)
-    return Choice(policy, 1, "few columns: vectors along K are fuller than along N", cycles)
+    return DotPolicy(_lanes(p, device, p.k if fixed else None), rows, cols, fixed_sizes=fixed)

@@ -1,0 +1,168 @@
+// Large 16-bit products on Hopper. Work-groups stay resident and stride over the tiles. In each,
+// one work-item keeps the copy engine filling a ring of LDS stages, while warpgroups multiply 64
+// rows apiece and hand their outputs back to the copy engine.
+//
+// The groups of a cluster take tiles above one another, and share the loading of B.
+#pragma once
+
+#include "atoms/wgmma.hpp"
+#include "epilogue.hpp"
+#include "gpu/tile_order.hpp"
+#include "platform/hopper.hpp"
+
+namespace batchlas::gpu {
+
+struct WarpgroupPolicy {
+  int tile_m, tile_n, stages, cluster;
+  bool a_along_k, b_along_k;
+};
+
+template <class P, WarpgroupPolicy Policy>
+struct Warpgroup {
+  struct Arguments {
+    hopper::TensorMap maps[3];
+    typename P::template Arguments<1> problem;
+  };
+  using Atom = Wgmma<typename P::Value, Policy.tile_n, Policy.a_along_k, Policy.b_along_k>;
+  using Out = typename P::Out;
+  static constexpr int tile_k = 64, stages = Policy.stages, cluster = Policy.cluster;
+  static constexpr int warpgroups = Policy.tile_m / box_lines, b_boxes = Policy.tile_n / box_lines;
+
+  struct Shared {
+    struct Stage {
+      char a[warpgroups][box_bytes], b[b_boxes][box_bytes];
+    } ring[stages];
+    char out[warpgroups][2][box_bytes];
+    hopper::Barrier filled[stages], emptied[stages];
+  };
+  static_assert(sizeof(Shared) == BL_LDS_BYTES && BL_THREADS == warpgroups * 128 + 32);
+
+  struct Turn {
+    int stage = 0, parity = 0;
+    BL_INLINE void advance() {
+      if (++stage == stages) stage = 0, parity ^= 1;
+    }
+  };
+
+  // Calls visit(item, first row, first column) for each of this group's tiles.
+  BL_INLINE static void for_each_tile(const auto& args, const auto& visit) {
+    const i64 down = ceil_div(args.m, cluster * Policy.tile_m);
+    const i64 across = ceil_div(args.n, Policy.tile_n);
+    BL_ROLLED
+    for (u32 index = group_id() / cluster; index < args.items * down * across;
+         index += hopper::group_count() / cluster) {
+      const Tile tile = tile_at(index, down, across);
+      visit(Item<P>(args, tile.item), int(tile.row * cluster + group_id() % cluster) * Policy.tile_m,
+            int(tile.col) * Policy.tile_n);
+    }
+  }
+
+  // A map has a single position along an axis that its tensor is broadcast over.
+  BL_INLINE static hopper::Coordinates box_at(const auto& args, const Item<P>& item, int tensor,
+                                              bool along_cols, int row, int col) {
+    const auto batch = [&](int axis) { return args.batch_stride[axis][tensor] ? int(item.index[axis]) : 0; };
+    return {along_cols ? col : row, along_cols ? row : col, {batch(0), batch(1)}};
+  }
+
+  BL_INLINE static void load(const Arguments& arguments, Shared& shared) {
+    const auto& args = arguments.problem;
+    Turn turn;
+    for_each_tile(args, [&](const Item<P>& item, int row0, int col0) {
+      BL_ROLLED
+      for (int k = 0; k < args.k; k += tile_k, turn.advance()) {
+        auto& stage = shared.ring[turn.stage];
+        auto& filled = shared.filled[turn.stage];
+        shared.emptied[turn.stage].wait(turn.parity ^ 1);
+        filled.arrive_and_expect(sizeof stage);
+        BL_UNROLL
+        for (int i = 0; i < warpgroups; ++i) {
+          const auto at = box_at(args, item, tensor_a, Policy.a_along_k, row0 + i * box_lines, k);
+          hopper::load_box<1>(stage.a[i], arguments.maps[tensor_a], at, filled);
+        }
+        BL_UNROLL
+        for (int share = 0; share < b_boxes / cluster; ++share) {
+          const int j = share * cluster + group_id() % cluster;
+          const auto at = box_at(args, item, tensor_b, Policy.b_along_k, col0 + j * box_lines, k);
+          hopper::load_box<cluster>(stage.b[j], arguments.maps[tensor_b], at, filled);
+        }
+      }
+    });
+  }
+
+  // Writes a warpgroup's 64 rows box by box, filling one buffer while the other is copied out.
+  BL_INLINE static void write(const Arguments& arguments, Shared& shared, const Item<P>& item,
+                              const typename Atom::Sums& sums, int row0, int col0, int& buffer) {
+    constexpr int size = sizeof(Scalar<Out>), box_cols = box_line_bytes / size;
+    const auto& args = arguments.problem;
+    const int warpgroup = local_id() / 128, thread = local_id() % 128;
+    BL_UNROLL
+    for (int first = 0; first < Policy.tile_n; first += box_cols, buffer ^= 1) {
+      char* box = shared.out[warpgroup][buffer];
+      BL_UNROLL
+      for (int e = first / 2; e < (first + box_cols) / 2; e += 2) {
+        const Position at = Atom::c(thread, e);
+        Run<Out, 2> pair;
+        BL_UNROLL
+        for (int i = 0; i < 2; ++i) {
+          pair.set(i, finish(Scalar<f32>{sums[e + i]}, args, item, least(row0 + at.row, args.m - 1),
+                             least(col0 + at.col + i, args.n - 1)));
+        }
+        store_run<widest_access>((Scalar<Out>*)(box + offset_in_box(at.row, (at.col - first) * size)), pair);
+      }
+      hopper::fence_for_copies();
+      // The other buffer is written next, so its copy must be over before anyone goes on.
+      if (thread == 0) hopper::await_stores<0>();
+      hopper::warpgroup_barrier(warpgroup);
+      if (thread == 0) {
+        hopper::store_box(box, arguments.maps[tensor_c],
+                          box_at(args, item, tensor_c, true, row0, col0 + first));
+      }
+    }
+  }
+
+  BL_INLINE static void multiply(const Arguments& arguments, Shared& shared) {
+    const auto& args = arguments.problem;
+    const int warpgroup = shuffle_word(local_id() / 128, 0), lane = local_id() % 32;
+    const auto release = [&](int stage) {
+      if (lane < cluster) shared.emptied[stage].template arrive<cluster>(lane);
+    };
+    Turn turn;
+    int buffer = 0;
+    typename Atom::Sums sums = {};
+    for_each_tile(args, [&](const Item<P>& item, int row0, int col0) {
+      int previous = 0;
+      BL_ROLLED
+      for (int k = 0; k < args.k; k += tile_k, turn.advance()) {
+        const auto& stage = shared.ring[turn.stage];
+        shared.filled[turn.stage].wait(turn.parity);
+        Atom::start(sums, stage.a[warpgroup], stage.b[0], k > 0);
+        Atom::await_earlier();
+        if (k > 0) release(previous);
+        previous = turn.stage;
+      }
+      Atom::await_all(sums);
+      release(previous);
+      write(arguments, shared, item, sums, row0 + warpgroup * box_lines, col0, buffer);
+    });
+    if (local_id() % 128 == 0) hopper::await_stores<0>();
+  }
+
+  BL_INLINE static void run(const Arguments& arguments) {
+    Shared& shared = *(Shared*)lds();
+    if (local_id() < stages) {
+      shared.filled[local_id()].create(1);
+      shared.emptied[local_id()].create(4 * warpgroups * cluster);
+      hopper::fence_for_copies();
+    }
+    cluster > 1 ? hopper::cluster_barrier() : barrier();
+    if (shuffle_word(local_id() / 128, 0) < warpgroups) {
+      multiply(arguments, shared);
+    } else if (local_id() % 32 == 0) {
+      load(arguments, shared);
+    }
+    // No group may leave while another can still signal it.
+    if constexpr (cluster > 1) hopper::cluster_barrier();
+  }
+};
+
+}  // namespace batchlas::gpu

@@ -1,0 +1,103 @@
+// What Hopper adds to the CUDA platform: clusters, transaction barriers and bulk tensor copies.
+#pragma once
+
+#include "platform/platform.hpp"
+
+namespace batchlas::hopper {
+
+// The driver's description of an array of four dimensions, innermost first.
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+
+struct Coordinates {
+  int inner, outer, batch[2];
+};
+
+BL_INLINE i64 group_count() { return gridDim.x; }
+
+BL_INLINE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// Among the 128 work-items of one warpgroup.
+BL_INLINE void warpgroup_barrier(int warpgroup) {
+  asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
+}
+
+// Makes this work-item's writes to LDS visible to the copy engine.
+BL_INLINE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// A barrier in LDS whose phase ends when all arrivals, and all bytes announced, have come.
+struct Barrier {
+  u64 state;
+
+  BL_INLINE void create(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(lds_address(this)), "r"(arrivals)
+                 : "memory");
+  }
+
+  BL_INLINE void arrive_and_expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(lds_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  // Arrives at this barrier's twin in one group of the cluster.
+  template <int Cluster>
+  BL_INLINE void arrive(int member) {
+    if constexpr (Cluster == 1) {
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(lds_address(this)) : "memory");
+    } else {
+      asm volatile(
+          "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+          "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(lds_address(this)),
+          "r"(member)
+          : "memory");
+    }
+  }
+
+  // Returns once the phase of this parity is over.
+  BL_INLINE void wait(int parity) {
+    asm volatile(
+        "{ .reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+        "@!over bra again; }" ::"r"(lds_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// Copies one box to the same place in the LDS of each of the cluster's first Receivers groups, or
+// to this group's alone. What lies outside the array arrives as zeros.
+template <int Receivers>
+BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done) {
+#define BL_LOAD_BOX(variant, mask)                                                              \
+  asm volatile(                                                                                 \
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" variant     \
+      " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(lds_address(to)),                    \
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]),              \
+      "r"(lds_address(&done)), "h"(u16((1 << Receivers) - 1))                                   \
+      : "memory")
+  if constexpr (Receivers == 1) {
+    BL_LOAD_BOX("", "");
+  } else {
+    BL_LOAD_BOX(".multicast::cluster", ", %7");
+  }
+}
+
+// Starts to copy one box out of LDS. What lies outside the array is dropped.
+BL_INLINE void store_box(const void* from, const TensorMap& map, Coordinates at) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]), "r"(lds_address(from))
+      : "memory");
+}
+
+// Waits until all of this work-item's stores but the newest few have left LDS.
+template <int StillPending>
+BL_INLINE void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(StillPending) : "memory");
+}
+
+}  // namespace batchlas::hopper

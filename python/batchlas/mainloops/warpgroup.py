@@ -1,0 +1,87 @@
+"""Launches of gpu/warpgroup.hpp."""
+
+from dataclasses import replace
+
+from .. import dtypes, launch
+from ..arithmetic import ceil_div
+from ..device import Device
+from ..launch import Launch, TensorMap, braces
+from ..policy import WarpgroupPolicy
+from ..problem import WIDEST_ACCESS, Operand, Problem
+
+BOX_LINES, BOX_LINE_BYTES = 64, 128
+BATCH_AXES = 2
+
+
+def obstacle(p: Problem, device: Device) -> str | None:
+    """What keeps the problem from this mainloop, if anything does."""
+    if device.compute_capability != 90:
+        return f"a Hopper GPU, not {device.name}"
+    if not p.a.dtype == p.b.dtype == p.value or p.value not in (dtypes.float16, dtypes.bfloat16):
+        return "two float16 or two bfloat16 operands"
+    if p.c.size not in (2, 4) or p.c.col != 1:
+        return "a row-major output of 16 or 32 bits"
+    if p.last_k is not None:
+        return "k_batch=1"
+    if len(p.batch) > BATCH_AXES or max(p.m, p.n, p.k, p.items, p.outputs >> 12) >= 1 << 30:
+        return f"at most {BATCH_AXES} batch axes, and sizes below 2**30"
+    for x, rows, cols in ((p.a, p.m, p.k), (p.b, p.k, p.n), (p.c, p.m, p.n)):
+        ordinary = x.contiguous(rows, cols) and min(x.row, x.col) > 0 and min(x.batch) >= 0
+        if not ordinary or min(rows, cols) == 1 or x.line_alignment(rows, cols) < WIDEST_ACCESS:
+            return "matrices whose rows or columns are contiguous and start on 16-byte boundaries"
+    return None
+
+
+def threads(policy: WarpgroupPolicy) -> int:
+    return policy.tile_m // BOX_LINES * 128 + 32
+
+
+def lds_bytes(policy: WarpgroupPolicy) -> int:
+    lines = policy.stages * (policy.tile_m + policy.tile_n) + 2 * policy.tile_m
+    return lines * BOX_LINE_BYTES + 16 * policy.stages
+
+
+def _tensor_map(p: Problem, x: Operand, rows: int, cols: int) -> TensorMap:
+    inner, *outer = [(cols, x.col), (rows, x.row)][:: 1 if x.by_rows(rows, cols) else -1]
+    batch = [*zip(reversed(p.batch), reversed(x.batch), strict=True), (1, 0)][:BATCH_AXES]
+    outer += [(extent, step) if step else (1, WIDEST_ACCESS) for extent, step in batch]
+    return TensorMap(
+        x.size,
+        (inner[0], *(extent for extent, _ in outer)),
+        tuple(step * x.size for _, step in outer),
+        (BOX_LINE_BYTES // x.size, BOX_LINES, 1, 1),
+    )
+
+
+def cluster_tiles(p: Problem, policy: WarpgroupPolicy) -> int:
+    return p.items * ceil_div(p.m, policy.cluster * policy.tile_m) * ceil_div(p.n, policy.tile_n)
+
+
+def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
+    if needed := obstacle(p, device):
+        raise ValueError(f"a WarpgroupPolicy needs {needed}")
+    members = braces(
+        tile_m=policy.tile_m,
+        tile_n=policy.tile_n,
+        stages=policy.stages,
+        cluster=policy.cluster,
+        a_along_k=p.a.by_rows(p.m, p.k),
+        b_along_k=not p.b.by_rows(p.k, p.n),
+    )
+    clusters = min(cluster_tiles(p, policy), device.units * policy.resident_groups // policy.cluster)
+    built = launch.build(
+        p,
+        device,
+        "gpu/warpgroup.hpp",
+        f"gpu::Warpgroup<P, gpu::WarpgroupPolicy{members}>",
+        groups=clusters * policy.cluster,
+        threads=threads(policy),
+        rank=BATCH_AXES,
+        lds_bytes=lds_bytes(policy),
+        wave_size=32,
+        resident_groups=policy.resident_groups,
+        cluster=policy.cluster,
+    )
+    maps = (_tensor_map(p, p.a, p.m, p.k), _tensor_map(p, p.b, p.k, p.n), _tensor_map(p, p.c, p.m, p.n))
+    # The maps align the whole struct to 64 bytes, and the driver copies its padding too.
+    return replace(built, tensor_maps=maps, constants=built.constants + bytes(64))

@@ -1,0 +1,66 @@
+"""Policies for matrix-vector and dot products on a GPU."""
+
+from collections.abc import Iterator
+
+from .. import dtypes
+from ..arithmetic import ceil_div, clamp, next_power_of_two
+from ..device import Device
+from ..mainloops import dot
+from ..policy import DotPolicy
+from ..problem import Problem
+from . import gpu_model
+from .choice import Choice
+from .gpu_model import Group
+
+#: Instructions for one load with its address, and for a wave's start.
+LOAD_COST, START_COST = 3.0, 80.0
+
+
+def _groups(p: Problem, policy: DotPolicy) -> int:
+    teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
+    return ceil_div(teams * policy.lanes, dot.THREADS)
+
+
+def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> float:
+    rows, cols, lanes = policy.tile_rows, policy.tile_cols, policy.lanes
+    waves, parts, vector = dot.THREADS // 32, dtypes.parts(p.value), dot.vector_length(p)
+    k, words = ceil_div(p.k, slices), dtypes.accumulator(p.value).itemsize // 4
+    steps = ceil_div(k, lanes * vector)
+    products = waves * steps * vector * rows * cols * parts**2
+    shuffles = waves * rows * cols * words * (lanes.bit_length() - 1)
+    conversions = (rows + cols) * vector * (p.a.dtype != dtypes.accumulator(p.value))
+    instructions = products + 2 * shuffles + waves * (START_COST + 10 * rows * cols)
+    instructions += waves * steps * ((rows + cols) * LOAD_COST + conversions)
+
+    # L1 serves a line a cycle, and holds B for the teams that share it.
+    def lines(stride: int, size: int) -> float:
+        return 32 / lanes * clamp(lanes * vector * abs(stride) * size // 128, 1, lanes)
+
+    l1 = waves * steps * (rows * lines(p.a.col, p.a.size) + cols * lines(p.b.row, p.b.size))
+    teams = dot.THREADS // lanes
+    b_copies = ceil_div(teams, ceil_div(p.m, rows))
+    l2_bytes = k * (teams * rows * p.a.size + b_copies * cols * p.b.size) + teams * cols * 8
+    registers = 32 + rows * cols * words + 2 * (rows + cols) * ceil_div(vector * p.a.size, 4)
+    arithmetic = products * 32 / gpu_model.fma_rate(p.value, device)
+    round_trips = 0.3 + ceil_div(steps, 4 if rows * cols <= 4 else 2)
+    group = Group(
+        dot.THREADS, registers, 0, arithmetic, l1 + shuffles, instructions, l2_bytes, round_trips
+    )
+    cycles = gpu_model.launch_cycles(p, device, group, slices * _groups(p, policy), p.bytes_moved)
+    return cycles + gpu_model.reduction_cycles(p, device, slices)
+
+
+def candidates(
+    p: Problem, device: Device, fixed: bool, transposed: bool, k_batch: int | None
+) -> Iterator[Choice]:
+    if p.n > 8 or p.k < 8:
+        return
+    loads = next_power_of_two(ceil_div(p.k, dot.vector_length(p)))
+    cols = ceil_div(p.n, ceil_div(p.n, 4))
+    for lanes in sorted({clamp(loads // each, 1, device.wave_size) for each in (1, 4, 16)}):
+        for rows in sorted({min(most, p.m) for most in (1, 4 // dtypes.parts(p.value))}):
+            policy = DotPolicy(lanes, rows, cols, fixed_sizes=fixed, transposed=transposed)
+            useful = gpu_model.useful_slices(p, device, _groups(p, policy), 4)
+            for slices in sorted({k_batch or 1, k_batch or useful}):
+                reason = f"few columns: {lanes} lanes share each sum along K"
+                yield Choice(policy, slices, reason, estimate(p, policy, device, slices))

@@ -1,0 +1,122 @@
+"""How long a launch takes on a GPU, from what one of its work-groups needs.
+
+A compute unit's resources work in parallel, so the busiest sets the pace, provided that enough
+groups are resident to hide each one's latency. Times are in cycles.
+"""
+
+from dataclasses import dataclass
+
+from .. import dtypes
+from ..arithmetic import ceil_div, round_up
+from ..atoms import Atom
+from ..device import Device
+from ..dtypes import DType
+from ..problem import Problem
+
+#: For one compute unit and one cycle.
+DRAM_BYTES, L2_BYTES, LDS_BYTES, INSTRUCTIONS = 13.0, 30.0, 128, 4
+MEMORY_LATENCY = 900.0
+#: Between two groups' starts on one unit, and for a further launch.
+GROUP_START, LAUNCH = 60.0, 4000.0
+#: A wave on its own issues an instruction once in so many cycles.
+LONE_WAVE_CYCLES = 3.0
+#: The order of the norm that combines times: resources never overlap perfectly.
+OVERLAP, HIDING = 4.0, 3.0
+MAX_RESIDENT_GROUPS = 32
+
+
+def has_fast_float64(device: Device) -> bool:
+    return device.compute_capability in (80, 90, 100)
+
+
+def fma_rate(value: DType, device: Device) -> float:
+    """Real multiply-adds a cycle, without matrix instructions."""
+    lane = dtypes.real_part(dtypes.accumulator(value))
+    if lane == dtypes.float32:
+        return 128
+    if lane == dtypes.float64:
+        return 64 if has_fast_float64(device) else 4
+    return 64 if lane.itemsize == 4 else 16
+
+
+def atom_rate(atom: Atom, device: Device) -> float:
+    if atom.input == dtypes.float64:
+        return atom.m * 8 if has_fast_float64(device) else 4
+    return 2800 / atom.input.itemsize
+
+
+def max_registers(device: Device) -> int:
+    """The 32-bit registers of one work-item."""
+    return 255 if device.compute_capability else 128
+
+
+@dataclass
+class Group:
+    """What one work-group needs."""
+
+    threads: int
+    registers: int
+    lds_bytes: int
+    #: Cycles of the arithmetic units, and of the LDS.
+    arithmetic: float
+    lds: float
+    #: Instructions, counted once for each wave that issues them.
+    instructions: float
+    l2_bytes: float
+    #: How often it waits for memory with nothing else to do.
+    round_trips: float
+
+    def resident(self, device: Device) -> int:
+        """How many fit one compute unit."""
+        threads = round_up(self.threads, 32)
+        most_threads = 2048 if has_fast_float64(device) else 1024
+        return min(
+            MAX_RESIDENT_GROUPS,
+            most_threads // threads,
+            65536 // (round_up(self.registers, 8) * threads),
+            (device.lds_bytes + 1024) // (self.lds_bytes + 1024),
+        )
+
+
+def _norm(order: float, *times: float) -> float:
+    return float(sum(time**order for time in times) ** (1 / order))
+
+
+def overlapped(*times: float) -> float:
+    return _norm(OVERLAP, *times)
+
+
+def launch_cycles(p: Problem, device: Device, group: Group, groups: int, dram_bytes: float) -> float:
+    waves = ceil_div(group.threads, 32)
+    # A group's waves are spread over four schedulers, each with a quarter of the arithmetic.
+    alone = overlapped(
+        group.arithmetic * 4 * ceil_div(waves, 4) / waves,
+        group.lds,
+        group.instructions / waves * LONE_WAVE_CYCLES,
+        group.l2_bytes / (2 * L2_BYTES),
+    )
+    alone += group.round_trips * MEMORY_LATENCY
+    shared = overlapped(
+        group.arithmetic,
+        group.lds,
+        group.instructions / INSTRUCTIONS,
+        group.l2_bytes / L2_BYTES,
+        dram_bytes / max(groups, device.units) / DRAM_BYTES,
+        GROUP_START,
+    )
+    resident = group.resident(device)
+    full_rounds, rest = divmod(ceil_div(groups, device.units), resident)
+    cycles = full_rounds * _norm(HIDING, resident * shared, alone)
+    return cycles + (rest > 0) * _norm(HIDING, rest * shared, alone)
+
+
+def reduction_cycles(p: Problem, device: Device, slices: int) -> float:
+    if slices == 1:
+        return 0
+    traffic = 2 * slices * p.outputs * dtypes.sum_type(p.value).itemsize
+    return LAUNCH + slices * MEMORY_LATENCY / 16 + traffic / device.units / L2_BYTES
+
+
+def useful_slices(p: Problem, device: Device, groups: int, resident: int) -> int:
+    """Enough slices of K to fill the device, if the groups cannot."""
+    return max(min(device.units * min(resident, 4) // groups, p.k // 256), 1)

@@ -1,0 +1,223 @@
+"""Register-tiled policies for a GPU: tiles fitted to the sizes, and the atoms that suit the type."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .. import dtypes
+from ..arithmetic import ceil_div, next_power_of_two, power_of_two_in, round_up
+from ..atoms import ATOMS, Atom
+from ..device import Device
+from ..mainloops import register_tiled
+from ..policy import RegisterTilePolicy
+from ..problem import WIDEST_ACCESS, Operand, Problem
+from . import gpu_model
+from .choice import Choice
+from .gpu_model import Group
+
+#: Instructions for one load with its address and masks, for one output, for one slab's barrier and
+#: loop, and for a wave's start.
+LOAD_COST, OUTPUT_COST, SLAB_COST, START_COST = 6.0, 4.0, 20.0, 120.0
+#: Cycles of the arithmetic units that converting one wave's values to float64 takes.
+WIDENING_COST = 1.0
+#: How many of the roughly ranked tilings are estimated in full.
+SHORTLIST = 40
+
+
+class Side(NamedTuple):
+    """How a tile is cut along M or N."""
+
+    tile: int
+    waves: int
+    atoms: int
+
+
+def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
+    """The best matrix instruction for the type, and the plain multiply-add where it could win."""
+    suitable = (x for x in ATOMS.values() if x.native_on(device) and x.suits(p))
+    atom = next(suitable, None)
+    plain_rate = gpu_model.fma_rate(p.value, device)
+    if atom is None or gpu_model.atom_rate(atom, device) < plain_rate:
+        return [None]
+    return [atom] if gpu_model.atom_rate(atom, device) > 2 * plain_rate else [atom, None]
+
+
+@functools.lru_cache(1024)
+def _sides(size: int, atom_size: int, fitted: bool) -> list[Side]:
+    """Cuts that waste little on `size`. Unless `fitted`, they are powers of two."""
+    plain = atom_size == 1
+    if plain:
+        waves, atoms = range(1, 33), (1, 2, 4, 8)
+    else:
+        waves, atoms = range(1, 9), tuple(range(1, 80 // atom_size + 1))
+    sides = [Side(w * a * atom_size, w, a) for w in waves for a in atoms]
+    sides = [x for x in sides if min(size, 8) <= x.tile <= 256 and x.tile % 4 == 0]
+    if not fitted:
+        sides = [x for x in sides if x.tile == next_power_of_two(x.tile)]
+    least = min(round_up(size, x.tile) for x in sides)
+    kept = [x for x in sides if round_up(size, x.tile) <= max(1.3 * least, least + atom_size)]
+    # Of cuts with the same count of tiles and of atoms, only the smallest is worth having.
+    return list({(ceil_div(size, x.tile), x.atoms): x for x in sorted(kept, reverse=True)}.values())
+
+
+def _pad(x: Operand, along_k: bool, length: int, atom: Atom | None) -> int:
+    """Makes the LDS pitch an odd multiple of what neighbouring lanes read from one line."""
+    chunk = WIDEST_ACCESS // x.size
+    if atom is None:
+        if not along_k:
+            return -length % chunk
+        unit = chunk
+    else:
+        unit = max(4, chunk) if along_k else max(32 // max(x.size, 4), chunk)
+    return (ceil_div(length, unit) | 1) * unit - length
+
+
+def _policy(
+    p: Problem, atom: Atom | None, rows: Side, cols: Side, tile_k: int, stages: int, **rest: bool
+) -> RegisterTilePolicy:
+    a_along_k, b_along_k = p.a.by_rows(p.m, p.k), p.b.transposed().by_rows(p.n, p.k)
+    thread_cols = cols.atoms * (atom.lane_cols if atom else 1)
+    # Stores from registers fill whole 32-byte sectors only if C is wide enough and aligned.
+    run_bytes = p.c.size * (8 if atom else cols.waves * (1 if b_along_k else min(cols.atoms, 4)))
+    direct = run_bytes >= 32 and p.c.line_alignment(p.m, p.n) == WIDEST_ACCESS
+    return RegisterTilePolicy(
+        rows.tile,
+        cols.tile,
+        tile_k,
+        rows.atoms * (atom.lane_rows if atom else 1),
+        thread_cols,
+        vec_a=power_of_two_in(WIDEST_ACCESS // p.a.size, rows.tile, tile_k),
+        vec_b=power_of_two_in(WIDEST_ACCESS // p.b.size, cols.tile, tile_k),
+        unroll_k=min(tile_k, 4 * atom.k if atom else 8),
+        stages=stages,
+        lds_pad=_pad(p.a, a_along_k, tile_k if a_along_k else rows.tile, atom),
+        atom=atom.name if atom else None,
+        lds_pad_b=_pad(p.b, b_along_k, tile_k if b_along_k else cols.tile, atom),
+        lds_a_layout="row" if a_along_k else "col",
+        lds_b_layout="col" if b_along_k else "row",
+        stage_c=not direct,
+        **rest,  # type: ignore[arg-type]
+    )
+
+
+def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) -> Group:
+    atom = ATOMS[policy.atom] if policy.atom else None
+    parts, threads = dtypes.parts(p.value), policy.threads_per_group
+    waves, slabs = ceil_div(threads, 32), ceil_div(k, policy.tile_k)
+    steps = ceil_div(k, atom.k if atom else 1)
+    lane = atom.accumulator if atom else dtypes.real_part(dtypes.accumulator(p.value))
+    sums = policy.thread_tile_rows * policy.thread_tile_cols
+    registers = 32 + sums * parts * lane.itemsize // 4
+
+    products = waves * 32 * sums * parts**2 * steps * (atom.k if atom else 1)
+    rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
+    arithmetic = products / rate
+    instructions = products / (atom.m * atom.n * atom.k if atom else 32)
+    instructions += waves * (START_COST + slabs * SLAB_COST + sums * parts * OUTPUT_COST)
+    lds = l2_bytes = 0.0
+    synchronous = False
+    for x, size, tile, per_thread, vec, atom_share in (
+        (p.a, p.m, policy.tile_m, policy.thread_tile_rows, policy.vec_a, 4),
+        (p.b.transposed(), p.n, policy.tile_n, policy.thread_tile_cols, policy.vec_b, 8),
+    ):
+        along_k, vector, alignment = register_tiled.access(x, size, p.k, vec, WIDEST_ACCESS)
+        loads = ceil_div(tile * policy.tile_k // vector, threads)
+        through_registers = alignment < max(vector * x.size, 4)
+        synchronous |= through_registers
+        instructions += waves * slabs * loads * LOAD_COST * (6 if through_registers else 1)
+        registers += loads * (10 if vector > 1 else 1) if through_registers else min(loads, 8)
+        l2_bytes += size / ceil_div(size, tile) * k * x.size * (1 if x.contiguous(size, p.k) else 4)
+        lds += waves * slabs * loads * max(vector * x.size / 4, 1)
+
+        # Values that one lane reads from LDS for one step.
+        values = per_thread * atom.k // atom_share if atom else per_thread
+        converted = dtypes.real_part(x.dtype) != (atom.input if atom else lane)
+        wide = not atom or (not converted and x.size <= 4 and (along_k or x.size == 2))
+        reads = values * x.size / (WIDEST_ACCESS if wide else x.size)
+        instructions += waves * steps * (reads + converted * values * parts)
+        lds += waves * steps * max(reads, values * x.size / (4 if atom else 8))
+        arithmetic += waves * steps * values * parts * WIDENING_COST * (converted and lane.itemsize == 8)
+        fragment = values * parts * (atom.input if atom else lane).itemsize // 4
+        registers += fragment * 3 // 2 if atom else fragment * (3 if along_k else 2)
+
+    outputs = p.m / ceil_div(p.m, policy.tile_m) * p.n / ceil_div(p.n, policy.tile_n)
+    l2_bytes += outputs * p.c.size * (1 if p.c.col == 1 else 4)
+    lds += policy.stage_c * outputs * max(p.c.size, 2) / 40
+    ahead = 1 if synchronous else max(policy.stages - 1, 1)
+    hidden = max(arithmetic, instructions / 4) / gpu_model.MEMORY_LATENCY * (policy.stages > 1)
+    round_trips = 1.3 + max((slabs - 1) / ahead - hidden, 0)
+    lds_bytes = register_tiled.lds_bytes(p, policy)
+    return Group(threads, registers, lds_bytes, arithmetic, lds, instructions, l2_bytes, round_trips)
+
+
+def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
+    group = group_needs(p, policy, device, ceil_div(p.k, slices))
+    groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
+    cycles = gpu_model.launch_cycles(p, device, group, groups, p.bytes_moved)
+    return cycles + gpu_model.reduction_cycles(p, device, slices)
+
+
+def _tilings(p: Problem, device: Device, atom: Atom | None, fitted: bool) -> list[tuple[Side, Side]]:
+    """The most promising pairs of cuts, by padded arithmetic, LDS reads and traffic."""
+    m, n, lanes = (atom.m, atom.n, atom.lanes) if atom else (1, 1, 1)
+    accumulator = atom.accumulator.itemsize * dtypes.parts(p.value) if atom else 0
+    sum_bytes = accumulator or dtypes.accumulator(p.value).itemsize
+    rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
+    ranked = []
+    for rows, cols in itertools.product(_sides(p.m, m, fitted), _sides(p.n, n, fitted)):
+        threads = rows.waves * cols.waves * lanes
+        sum_registers = rows.tile * cols.tile * sum_bytes // threads // 4
+        if not 24 <= threads <= min(512, device.max_group_size):
+            continue
+        if sum_registers > 0.63 * gpu_model.max_registers(device) or sum_registers * threads > 40000:
+            continue
+        tiles = ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
+        reads = (1 / (rows.atoms * m) + 1 / (cols.atoms * n)) * p.a.size / (128 if atom else 256)
+        cycles = rows.tile * cols.tile * (dtypes.parts(p.value) ** 2 / rate + reads)
+        cycles = cycles * round_up(threads, 32) / threads + (rows.tile + cols.tile) * p.a.size / 30
+        cycles *= 1 + sum_registers / 600
+        ranked.append((cycles * ceil_div(tiles * p.items, device.units), rows, cols))
+    return [(rows, cols) for _, rows, cols in sorted(ranked)[:SHORTLIST]]
+
+
+def _depths(p: Problem, atom: Atom | None, fitted: bool) -> Iterator[tuple[int, int]]:
+    """Pairs of tile_k and stages."""
+    unit = max(atom.k if atom else 4, WIDEST_ACCESS // min(p.a.size, p.b.size))
+    if fitted and p.k * p.a.size <= 512:
+        yield round_up(p.k, unit), 1
+    for line_bytes, stages in ((64, 3), (128, 2), (128, 3)):
+        tile_k = round_up(line_bytes // min(p.a.size, 8), unit)
+        if ceil_div(p.k, tile_k) >= stages or (not fitted and stages == 2):
+            yield tile_k, stages
+
+
+def candidates(
+    p: Problem, device: Device, fitted: bool, transposed: bool, k_batch: int | None
+) -> Iterator[Choice]:
+    for atom in native_atoms(p, device):
+        depths = list(_depths(p, atom, fitted))
+        for (rows, cols), (tile_k, stages) in itertools.product(
+            _tilings(p, device, atom, fitted), depths
+        ):
+            if min(rows.tile, cols.tile) * tile_k < rows.waves * cols.waves * (32 if atom else 1):
+                continue
+            policy = _policy(
+                p, atom, rows, cols, tile_k, stages, fixed_sizes=fitted, transposed=transposed
+            )
+            group = group_needs(p, policy, device, p.k)
+            resident = group.resident(device)
+            if group.registers > gpu_model.max_registers(device) or not resident:
+                continue
+            tiles = p.items * ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
+            for slices in {k_batch or 1, k_batch or gpu_model.useful_slices(p, device, tiles, resident)}:
+                reason = (
+                    f"{rows.tile}x{cols.tile} tiles with {atom.name if atom else 'plain multiply-adds'}"
+                    f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
+                )
+                yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
+
+
+def general(p: Problem, device: Device) -> RegisterTilePolicy:
+    """One kernel for all shapes and alignments of these types and layouts."""
+    return RegisterTilePolicy(32, 32, 16, 2, 2, vec_a=1, vec_b=1, unroll_k=4, stages=2)

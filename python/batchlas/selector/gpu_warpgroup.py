@@ -1,0 +1,57 @@
+"""Policies for large 16-bit products on Hopper."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..arithmetic import ceil_div
+from ..device import Device
+from ..mainloops import warpgroup
+from ..policy import WarpgroupPolicy
+from ..problem import Problem
+from . import gpu_model
+from .choice import Choice
+
+#: Multiply-adds of wgmma in one cycle of one unit, at the clock that its power draw leaves.
+RATE = 3500.0
+#: Cycles for a warpgroup to write one column of its tile, and for a launch to get going.
+COLUMN_CYCLES, START_CYCLES = 6.0, 2500.0
+
+POLICIES = (
+    *(WarpgroupPolicy(128, 256, 4, cluster) for cluster in (1, 2)),
+    WarpgroupPolicy(128, 192, 4),
+    *(WarpgroupPolicy(128, 128, 6, cluster) for cluster in (1, 2)),
+    WarpgroupPolicy(128, 64, 3, resident_groups=2),
+    WarpgroupPolicy(64, 256, 2, resident_groups=2),
+    WarpgroupPolicy(64, 192, 3, resident_groups=2),
+    *(WarpgroupPolicy(64, 128, 4, cluster, resident_groups=2) for cluster in (1, 2)),
+    WarpgroupPolicy(64, 64, 3, resident_groups=3),
+    WarpgroupPolicy(64, 64, 12),
+)
+
+
+def estimate(p: Problem, policy: WarpgroupPolicy, device: Device) -> float:
+    tile_m, tile_n, depth = policy.tile_m, policy.tile_n, ceil_div(p.k, 64) * 64
+    tiles = warpgroup.cluster_tiles(p, policy) * policy.cluster
+    rounds = ceil_div(tiles, device.units)
+    resident = min(rounds, policy.resident_groups)
+    # Each warpgroup reads its own rows of A, and all of B's tile, from LDS.
+    lds = tile_m // 64 * (64 + tile_n) * depth * 2 / gpu_model.LDS_BYTES
+    arithmetic = max(tile_m * tile_n * depth / RATE, 1.2 * lds)
+    waiting = depth / 64 * gpu_model.MEMORY_LATENCY / (policy.stages - 1) / resident
+    rows, cols = p.m / ceil_div(p.m, tile_m), p.n / ceil_div(p.n, tile_n)
+    l2_bytes = (rows + cols / policy.cluster) * p.k * 2 + rows * cols * p.c.size
+    each = gpu_model.overlapped(
+        max(arithmetic, waiting) + tile_n * COLUMN_CYCLES / resident**2,
+        l2_bytes / gpu_model.L2_BYTES,
+        p.bytes_moved / max(tiles, device.units) / gpu_model.DRAM_BYTES,
+    )
+    return START_CYCLES + rounds * each
+
+
+def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]:
+    if warpgroup.obstacle(p, device):
+        return
+    for upright in POLICIES:
+        policy = replace(upright, transposed=transposed)
+        reason = f"aligned 16-bit matrices: wgmma on {policy.tile_m}x{policy.tile_n} tiles"
+        yield Choice(policy, 1, reason, estimate(p, policy, device))

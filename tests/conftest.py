@@ -1,0 +1,31 @@
+import pytest
+import support
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=("cpu", "cuda", "none"),
+        default="cpu",
+        help="where kernels run: the SYCL CPU device, an NVIDIA GPU, or nowhere",
+    )
+
+
+def pytest_configure(config):
+    support.DEVICE = config.getoption("--device")
+    config.addinivalue_line("markers", "only(device): needs this --device")
+    config.addinivalue_line("markers", "deviceless: runs no kernel")
+
+
+def pytest_runtest_setup(item):
+    only = item.get_closest_marker("only")
+    if only and only.args[0] != support.DEVICE:
+        pytest.skip(f"needs --device={only.args[0]}")
+    if support.DEVICE == "none" and not item.get_closest_marker("deviceless"):
+        pytest.skip("needs a device")

@@ -1,0 +1,83 @@
+"""dpnp arrays: their types, their queue, and the order of asynchronous work."""
+
+import gc
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import operands
+
+import batchlas as bl
+from batchlas import accuracy
+
+pytestmark = pytest.mark.only("cpu")
+dpctl = pytest.importorskip("dpctl")
+dpnp = pytest.importorskip("dpnp")
+
+
+@pytest.mark.parametrize("usm_type", ["device", "shared", "host"])
+def test_the_result_lives_where_the_operands_do(usm_type):
+    queue = dpctl.SyclQueue("cpu")
+    a = dpnp.ones((2, 3, 3), usm_type=usm_type, sycl_queue=queue)
+    result = bl.matmul(a, a)
+    assert (type(result), result.usm_type, result.sycl_queue) == (dpnp.ndarray, usm_type, queue)
+    assert (result == 3).all()
+    assert type(bl.matmul(a.get_array(), a.get_array())) is dpnp.tensor.usm_ndarray
+
+
+def test_strided_views():
+    a, b = operands((400,), 12, 14, 16)
+    x, y = dpnp.asarray(a)[::-1, 1::2, 3:], dpnp.asarray(b)[:, 3:, ::-1]
+    out = dpnp.zeros((400, 14, 6), dtype="float32").mT
+    assert bl.matmul(x, y, out=out) is out
+    assert accuracy.wrong_elements(x.asnumpy(), y.asnumpy(), out.asnumpy()) == 0
+
+
+def test_bad_input():
+    a, elsewhere = (dpnp.ones((2, 2), sycl_queue=dpctl.SyclQueue("cpu")) for _ in "ab")
+    with pytest.raises(ValueError, match="different SYCL queues"):
+        bl.matmul(a, elsewhere)
+    with pytest.raises(TypeError, match="one library"):
+        bl.matmul(a, np.ones((2, 2)))
+    with pytest.raises(TypeError, match="bfloat16"):
+        bl.matmul(a, a, dtype="bfloat16")
+    frozen = dpnp.ones_like(a)
+    frozen.flags.writable = False
+    with pytest.raises(ValueError, match="read-only"):
+        bl.matmul(a, a, out=frozen)
+
+
+def chain(seed, size=150, steps=20):
+    """Producer, product and consumer with no waits, dropping each operand at once."""
+    x = dpnp.full((3, size, size), float(seed))
+    for _ in range(steps):
+        x = bl.matmul(x + 1, dpnp.ones((size, size)), k_batch=1 + seed % 2) / size
+    return bool((x == seed + steps).all())
+
+
+def test_program_order():
+    assert chain(0, size=400)
+
+
+def test_many_threads_on_one_queue():
+    with ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(chain, range(32)))
+
+
+def test_operands_outlive_a_slow_kernel_and_no_more():
+    a = dpnp.ones((1500, 1500))
+    watched = weakref.ref(a.get_array())
+    result = bl.matmul(a, a)
+    del a
+    litter = [dpnp.tensor.usm_ndarray((1500, 1500), buffer="shared") for _ in range(3)]
+    for array in litter:
+        memoryview(array.usm_data).cast("B")[:] = bytes(array.nbytes)
+    assert (result == 1500).all()
+    for _ in range(500):
+        gc.collect()
+        if watched() is None:
+            break
+        time.sleep(0.02)
+    assert watched() is None

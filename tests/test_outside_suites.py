@@ -1,0 +1,70 @@
+"""NumPy's and dpnp's own matmul tests, imported from their wheels and aimed at batchlas."""
+
+import numpy as np
+import pytest
+from numpy._core.tests import test_multiarray
+
+import batchlas as bl
+
+pytestmark = pytest.mark.only("cpu")
+dpnp = pytest.importorskip("dpnp")
+test_product = pytest.importorskip("dpnp.tests.test_product")
+
+#: Tests that are not run, and why.
+EXEMPT = {
+    "test_matmul_object": "object arrays are refused",
+    "test_matmul_object_type_scalar": "object arrays are refused",
+    "test_matmul_empty": "object arrays are refused",
+    "test_matmul_exception_multiply": "object arrays are refused, so it would pass for no reason",
+    "test_matmul_exception_add": "object arrays are refused, so it would pass for no reason",
+    "test_matmul_not_implemented": "batchlas has no `subok` or `signature` to leave unimplemented",
+    "test_linalg_matmul": "dpnp.linalg.matmul does not go through dpnp.matmul",
+}
+
+
+@pytest.fixture(autouse=True)
+def aimed_at_batchlas(request, monkeypatch):
+    if reason := EXEMPT.get(request.node.originalname):
+        pytest.skip(reason)
+    parameters = getattr(request.node, "callspec", None) and request.node.callspec.params or {}
+    if parameters.get("func", "matmul") != "matmul" or parameters.get("xp") is np:
+        pytest.skip("it tests another function")
+    calls = []
+
+    def matmul(*arguments, **keywords):
+        calls.append(None)
+        return bl.matmul(*arguments, **keywords)
+
+    if isinstance(request.instance, TestNumPy):
+        # Some of these tests call np.matmul by name, and compare it with np.dot.
+        monkeypatch.setattr(test_multiarray, "np", Replacing(np, matmul=matmul))
+        monkeypatch.setattr(TestNumPy, "matmul", staticmethod(matmul))
+    else:
+        monkeypatch.setattr(dpnp, "matmul", matmul)
+    yield
+    assert calls, "the test never reached batchlas"
+
+
+class Replacing:
+    def __init__(self, module, **replacements):
+        vars(self).update(replacements, _module=module)
+
+    def __getattr__(self, name):
+        return getattr(self._module, name)
+
+
+class TestNumPy(test_multiarray.TestMatmul):
+    # Without object and long double, which are refused.
+    types = test_multiarray.TestMatmul.types.translate(str.maketrans("", "", "OgG"))
+
+
+class TestDpnp(test_product.TestMatmul):
+    pass
+
+
+class TestDpnpInplace(test_product.TestMatmulInplace):
+    pass
+
+
+class TestDpnpInvalidCases(test_product.TestMatmulInvalidCases):
+    pass

@@ -1,0 +1,111 @@
+"""Start-up, exit, forks, and the kernel cache that processes share."""
+
+import pytest
+from support import output_of, run_python, start_python
+
+from batchlas import cache
+
+pytestmark = pytest.mark.only("cpu")
+
+PRODUCT = """
+    import batchlas, numpy
+    print(batchlas.matmul(numpy.ones((2, 3)), numpy.ones((3, 2))).sum())
+"""
+WITHOUT_A_COMPILER = """
+    from batchlas import _sycl
+    _sycl.build = None
+"""
+
+
+@pytest.mark.parametrize("modules", ["dpnp, batchlas", "batchlas, dpnp"])
+def test_the_cpu_device_is_found_in_either_import_order(modules):
+    code = f"import {modules}; a = dpnp.ones((2, 2)); print(float(batchlas.matmul(a, a).sum()))"
+    assert run_python(code) == "8.0"
+
+
+def test_the_users_own_drivers_stay_visible():
+    code = "import batchlas, os; print(os.environ['OCL_ICD_FILENAMES'])"
+    theirs, ours = run_python(code, OCL_ICD_FILENAMES="theirs.so").split(":")
+    assert (theirs, ours.endswith("libintelocl.so")) == ("theirs.so", True)
+
+
+def test_no_array_library_is_imported_unasked():
+    code = PRODUCT + "    import sys; print({'dpnp', 'torch', 'cupy'} & sys.modules.keys())"
+    assert run_python(code).endswith("set()")
+
+
+def test_no_device():
+    code = """
+        import batchlas
+        try:
+            batchlas.matmul([1], [1])
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "no SYCL CPU device" in run_python(code, ONEAPI_DEVICE_SELECTOR="level_zero:gpu")
+
+
+def test_a_clean_exit_with_work_in_flight():
+    code = """
+        import batchlas, dpnp
+        for _ in range(5):
+            batchlas.matmul(dpnp.ones((1500, 1500)), dpnp.ones((1500, 1500)))
+    """
+    assert run_python(code) == ""
+
+
+def test_a_forked_child_is_told_to_use_spawn():
+    child = """
+    import os, sys, warnings
+    warnings.simplefilter("ignore")
+    sys.stdout.flush()
+    if os.fork() == 0:
+        for size in (3, 99):
+            try:
+                batchlas.matmul(numpy.ones((2, size)), numpy.ones((size, 2)))
+            except RuntimeError as error:
+                print(error, flush=True)
+        os._exit(0)
+    os.wait()
+    """
+    assert run_python(PRODUCT + child).count("'spawn'") == 2
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    assert run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"
+    assert run_python(WITHOUT_A_COMPILER + PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"
+    assert (tmp_path / "kernels").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: b"", lambda x: x[:-9] + b"?" * 9])
+def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
+    run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path)
+    (entry,) = (tmp_path / "kernels").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"
+    assert run_python(WITHOUT_A_COMPILER + PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"
+
+
+def test_processes_share_a_cold_cache(tmp_path):
+    processes = [start_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) for _ in range(8)]
+    assert [output_of(process) for process in processes] == ["12.0"] * 8
+    assert len(list((tmp_path / "kernels").iterdir())) == 1
+
+
+def test_a_cache_that_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path / "file") == "12.0"
+
+
+def test_a_changed_header_changes_every_key(monkeypatch):
+    before = cache.key("source")
+    edited = [(name, text + " " * (name == "meta.hpp")) for name, text in cache.headers()]
+    monkeypatch.setattr(cache, "headers", lambda: edited)
+    monkeypatch.setattr(cache, "_headers_digest", cache._headers_digest.__wrapped__)
+    assert before != cache.key("source")
+
+
+def test_headers_in_the_working_directory_are_ignored(tmp_path):
+    (tmp_path / "numeric.hpp").write_text("#error the user's own file")
+    code = f"\n    import os; os.chdir({str(tmp_path)!r})" + PRODUCT
+    assert run_python(code, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"

@@ -1,0 +1,85 @@
+"""The selector, on devices that are only described."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ALL_TYPES, GPUS, H100, problem
+
+import batchlas as bl
+from batchlas import dtypes, program, selector
+
+pytestmark = pytest.mark.deviceless
+
+MAX_1550 = bl.Device("Max 1550", "intel", 64, (16, 32), 1024, 128 << 10, 192 << 20)
+ARC = bl.Device("Arc A770", "intel", 32, (8, 16, 32), 1024, 64 << 10, 16 << 20, has_float64=False)
+AVX2 = bl.Device("AVX2", "x86", 8, (4, 8, 16, 32, 64), 8192, 256 << 10, 512 << 10, vector_bytes=32)
+AVX512 = replace(AVX2, name="AVX-512", units=96, vector_bytes=64, features=frozenset({"avx512_bf16"}))
+
+sizes = st.one_of(st.integers(1, 40), st.integers(1, 3000), st.sampled_from([64, 512, 10**6]))
+
+
+def launches(p, device):
+    choice = selector.choose(p, device)
+    return program.build(p, choice.policy, choice.k_batch, device).launches
+
+
+@pytest.mark.parametrize("device", [MAX_1550, ARC, AVX2, AVX512, *GPUS], ids=lambda x: x.name)
+@settings(max_examples=80)
+@given(st.sampled_from([1, 7, 300, 10**5]), sizes, sizes, sizes, st.sampled_from(ALL_TYPES))
+def test_every_choice_is_legal(device, batch, m, n, k, dtype):
+    p = problem(batch if m * n < 10**7 else 1, m, min(n, 10**9 // m), k, dtype)
+    assert selector.choose(p, device) == selector.choose(p, device)
+    for launch in launches(p, device):
+        assert launch.kernel.threads <= device.max_group_size
+        assert launch.kernel.lds_bytes <= device.lds_bytes
+        if dtypes.real_part(p.value) != dtypes.float64 and not device.has_float64:
+            assert "f64" not in launch.kernel.source
+
+
+@pytest.mark.parametrize("device", [MAX_1550, ARC], ids=lambda x: x.name)
+def test_intel_gpus_get_sensible_policies(device):
+    small = selector.choose(problem(10**6, 4, 4, 4), device).policy
+    assert isinstance(small, bl.SmallMatrixPolicy)
+    assert small.threads % 16 == 0
+    large = selector.choose(problem(8, 1024, 1024, 1024, "float16"), device).policy
+    assert isinstance(large, bl.RegisterTilePolicy)
+    assert large.atom is None
+    assert large.threads_per_group % 16 == 0
+    assert 16 <= large.thread_tile_rows * large.thread_tile_cols <= 64
+    dot = selector.choose(problem(1, 1, 1, 10**7), device)
+    assert dot.policy.lanes <= 16
+    assert dot.k_batch > 1
+
+
+def test_cpu_tiles_follow_the_registers():
+    narrow, wide = (selector.choose(problem(4, 960, 960, 960), x).policy for x in (AVX2, AVX512))
+    assert (narrow.lanes, wide.lanes) == (8, 16)
+    assert narrow.tile_rows * narrow.tile_vectors == 12
+    assert 16 <= wide.tile_rows * wide.tile_vectors <= 28
+
+
+@pytest.mark.parametrize("size", [(2000, 2000, 2000), (10**6, 8, 8), (1, 1, 10**8)], ids=str)
+def test_a_lone_product_uses_every_core(size):
+    assert launches(problem(1, *size), AVX512)[0].groups >= AVX512.units
+
+
+@pytest.mark.parametrize("device", [AVX2, H100], ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "problems",
+    [
+        [problem(1, m, 1024, 1024) for m in range(1, 900, 7)],
+        [problem(batch, 8, 8, 8) for batch in range(10**4, 10**6, 9973)],
+        [problem(1 + i % 5, 1 + i * 7 % 80, 1 + i * 13 % 80, 1 + i * 29 % 80) for i in range(300)],
+    ],
+    ids=["changing M", "changing batch", "small shapes"],
+)
+def test_changing_sizes_share_few_kernels(device, problems):
+    assert len({launch.kernel for p in problems for launch in launches(p, device)}) <= 24
+
+
+def test_the_workspace_is_bounded():
+    p = problem(3, 3000, 3000, 4096)
+    built = program.build(p, bl.RegisterTilePolicy(64, 64, 16, 4), 16, H100)
+    assert 0 < built.workspace_bytes <= 32 << 20
