@@ -94,7 +94,7 @@ def test_new_scalars_take_effect():
         (ValueError, "needs c", None, {"beta": 1}),
         (ValueError, "trans_a", None, {"trans_a": "H"}),
         (TypeError, "alpha", None, {"alpha": "2"}),
-        (TypeError, "cannot cast", np.zeros((2, 2)), {"alpha": 1j}),
+        (TypeError, "Cannot cast", np.zeros((2, 2)), {"alpha": 1j}),
         (TypeError, "dtype is float32", np.zeros((2, 2)), {"dtype": "float32"}),
     ],
 )

@@ -46,7 +46,7 @@ def test_dtype_casts_the_operands_first(source, target):
 
 def test_a_wider_out_gets_the_rounded_product():
     a, b = operands((), 4, 5, 300, "float16")
-    np.testing.assert_array_equal(matmul(a, b, blank((4, 5), "float64")), matmul(a, b))
+    np.testing.assert_array_equal(matmul(a, b, blank((4, 5), "float64")), matmul(a, b).astype("f8"))
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,8 @@ def test_any_nonzero_byte_is_true():
         (ValueError, "broadcast", (3, 4, 3), {}),
         (ValueError, "at least one dimension", (), {}),
         (ValueError, "non-broadcastable output", (2, 4, 5), {}),
-        (TypeError, "cannot cast a", (2, 4, 3), {"dtype": "int32"}),
-        (TypeError, "cannot cast the product", (2, 4, 3), {"dtype": "complex64"}),
+        (TypeError, "Cannot cast a", (2, 4, 3), {"dtype": "int32"}),
+        (TypeError, "Cannot cast .* output", (2, 4, 3), {"dtype": "complex64"}),
         (TypeError, "type float128", (2, 4, 3), {"dtype": np.longdouble}),
         (ValueError, "casting", (2, 4, 3), {"casting": "any"}),
         (ValueError, "order", (2, 4, 3), {"order": "Z"}),

@@ -18,6 +18,7 @@ EXEMPT = {
     "test_matmul_exception_multiply": "object arrays are refused, so it would pass for no reason",
     "test_matmul_exception_add": "object arrays are refused, so it would pass for no reason",
     "test_matmul_not_implemented": "batchlas has no `subok` or `signature` to leave unimplemented",
+    "test_special_case": "it expects `out` to widen an int8 product, which NumPy does not do",
     "test_linalg_matmul": "dpnp.linalg.matmul does not go through dpnp.matmul",
 }
 

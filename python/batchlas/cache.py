@@ -7,14 +7,12 @@ import os
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 _DIGEST_BYTES = 32
 
 
 def directory() -> Path:
-    root = os.environ.get("BATCHLAS_CACHE_DIR") or platformdirs.user_cache_dir("batchlas")
-    return Path(root).expanduser() / "kernels"
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "batchlas")
+    return Path(os.environ.get("BATCHLAS_CACHE_DIR") or default).expanduser() / "kernels"
 
 
 def header_directory() -> Path:

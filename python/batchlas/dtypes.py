@@ -72,7 +72,7 @@ def can_cast(source: DType, target: DType, casting: Any) -> bool:
 
 def check_cast(source: DType, target: DType, casting: Any, what: str) -> None:
     if not can_cast(source, target, casting):
-        raise TypeError(f"cannot cast {what} from {source} to {target} under casting={casting!r}")
+        raise TypeError(f"Cannot cast {what} from {source} to {target} under casting={casting!r}")
 
 
 def product_type(a: DType, b: DType, dtype: DType | None, casting: Any) -> DType:

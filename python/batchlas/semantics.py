@@ -30,7 +30,7 @@ class MatmulOptions(NamedTuple):
         np.can_cast(bool, bool, self.casting)  # rejects an unknown rule
         value = dtypes.product_type(a.dtype, b.dtype, dtype, self.casting)
         if out is not None:
-            dtypes.check_cast(value, out.dtype, self.casting, "the product")
+            dtypes.check_cast(value, out.dtype, self.casting, "ufunc 'matmul' output")
         order = "K" if self.order is None else self.order
         np.empty_like(0, order=order)  # rejects an unknown order
         fortran = order in "Ff" or (order in "Aa" and a.is_fortran and b.is_fortran)
