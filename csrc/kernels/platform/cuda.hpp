@@ -77,7 +77,10 @@ BL_INLINE u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, l
 
 template <class T>
 BL_INLINE T* global_pointer(u64 address) {
-  return (T*)__cvta_global_to_generic(address);
+  // NVRTC 13.0 never finishes compiling __cvta_global_to_generic here.
+  T* pointer = (T*)address;
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
 }
 
 // To 16-byte aligned global memory. Left to itself, the compiler often splits such a store.

@@ -1,0 +1,56 @@
+"""Runs every suite on the CPU, with libxsmm beside the peers on the cases that it can take.
+
+Needs a C compiler and libxsmm 1.17 (Debian's libxsmm-dev). Usage: with_xsmm.py RESULTS.json
+"""
+
+import ctypes
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchlas.bench import libraries, report
+from batchlas.bench.cases import SUITES
+from batchlas.bench.measure import Contender
+
+
+def build() -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("xsmm.c"), Path(folder, "xsmm.so")
+        flags = ["-O2", "-fopenmp", "-shared", "-fPIC", "-lxsmm", "-lxsmmnoblas", "-lm"]
+        subprocess.run(["cc", source, "-o", library, *flags], check=True)
+        function = ctypes.CDLL(str(library)).xsmm_batch
+    number, address = ctypes.c_int, ctypes.c_void_p
+    function.argtypes = [number, ctypes.c_long, *[number] * 3, *[address] * 3, number]
+    return function
+
+
+def multiply(function: Any, prefetch: bool, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+    dense = all(x.ndim == 3 and x.flags.c_contiguous for x in (a, b, c))
+    if not dense or a.dtype.char not in "fd" or max(a.shape[1:] + b.shape[1:]) > 128:
+        raise TypeError("libxsmm is for small, dense, real matrices")
+    addresses = (x.ctypes.data for x in (a, b, c))
+    if not function(a.itemsize, *c.shape, a.shape[2], *addresses, prefetch):
+        raise TypeError("libxsmm has no kernel for this shape")
+
+
+def main(results_file: str) -> None:
+    found, function = libraries.installed("cpu"), build()
+    numpy = next(library for library in found if library.name == "numpy")
+    references = [
+        Contender(name, numpy, functools.partial(multiply, function, prefetch))
+        for name, prefetch in (("libxsmm", False), ("libxsmm+prefetch", True))
+    ]
+    cases = [case for suite in SUITES.values() for case in suite]
+    results = report.run(cases, found, references=references)
+    print(report.text(results))
+    Path(results_file).write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
