@@ -51,7 +51,10 @@ def first_calls(count: int) -> None:
 
     rng = np.random.default_rng(0)
     shapes = [(rng.integers(1, 33), *rng.integers(1, 81, 3)) for _ in range(count)]
-    pairs = [(dpnp.ones((i, m, k), dtype="f4"), dpnp.ones((i, k, n), dtype="f4")) for i, m, n, k in shapes]
+    pairs = [
+        (dpnp.ones((i, m, k), dtype="f4"), dpnp.ones((i, k, n), dtype="f4"))
+        for i, m, n, k in shapes
+    ]
     pairs[0][0].sycl_queue.wait()
     start = time.perf_counter()
     for a, b in pairs:
@@ -70,7 +73,9 @@ def main(device: str = "cpu", count: str = "") -> None:
             for state in ("an empty", "a warm"):
                 print(f"first {calls} call(s) with {state} cache: ", end="", flush=True)
                 environment = os.environ | {"BATCHLAS_CACHE_DIR": folder}
-                subprocess.run([sys.executable, __file__, "cpu", str(calls)], env=environment, check=True)
+                subprocess.run(
+                    [sys.executable, __file__, "cpu", str(calls)], env=environment, check=True
+                )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs every suite on the CPU, with libxsmm beside the peers on the cases that it can take.
+"""Runs the fixed suites on the CPU, with libxsmm beside the peers on the cases that it can take.
 
 Needs a C compiler and libxsmm 1.17 (Debian's libxsmm-dev). Usage: with_xsmm.py RESULTS.json
 """
@@ -46,7 +46,7 @@ def main(results_file: str) -> None:
         Contender(name, numpy, functools.partial(multiply, function, prefetch))
         for name, prefetch in (("libxsmm", False), ("libxsmm+prefetch", True))
     ]
-    cases = [case for suite in SUITES.values() for case in suite]
+    cases = [case for name, suite in SUITES.items() if name != "random" for case in suite]
     results = report.run(cases, found, references=references)
     print(report.text(results))
     Path(results_file).write_text(json.dumps(results, indent=1) + "\n")

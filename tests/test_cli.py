@@ -2,8 +2,8 @@ import json
 
 import numpy as np
 import pytest
-import support
 
+import support
 from batchlas import calls, cli
 from batchlas.bench import measure
 from batchlas.bench.cases import LAYOUTS, SUITES
@@ -39,7 +39,9 @@ def test_a_wrong_result_stops_the_run(bench, monkeypatch):
 
 
 @pytest.mark.deviceless
-@pytest.mark.parametrize("shape", ["2x3x4", "2,3,4", "2 X 3 X 4", "(2, 3, 4)", "2*3*4", "2\u00d73\u00d74"])
+@pytest.mark.parametrize(
+    "shape", ["2x3x4", "2,3,4", "2 X 3 X 4", "(2, 3, 4)", "2*3*4", "2\u00d73\u00d74"]
+)
 @pytest.mark.parametrize("dtype", ["BF16", " bfloat16 "])
 def test_options_as_people_type_them(shape, dtype):
     (case,) = cli.cases_for(cli.parser().parse_args(["bench", "--shape", shape, "--dtype", dtype]))
@@ -48,7 +50,14 @@ def test_options_as_people_type_them(shape, dtype):
 
 @pytest.mark.deviceless
 @pytest.mark.parametrize(
-    ("option", "value"), [("--shape", "2x3"), ("--shape", "0"), ("--dtype", "f7"), ("--suite", "huge"), ("--batch", "-1")]
+    ("option", "value"),
+    [
+        ("--shape", "2x3"),
+        ("--shape", "0"),
+        ("--dtype", "f7"),
+        ("--suite", "huge"),
+        ("--batch", "-1"),
+    ],
 )
 def test_bad_options_are_named(option, value, capsys):
     with pytest.raises(SystemExit):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import check, gemm, operand, operands, plan
 
 import batchlas as bl
 from batchlas.selector.gpu_warpgroup import POLICIES
+from support import check, gemm, operand, operands, plan
 
 pytestmark = pytest.mark.only("cuda")
 
@@ -59,7 +59,9 @@ def test_tf32_is_used_only_when_asked():
 
 @pytest.mark.parametrize("size", [4, 64, 512])
 def test_operands_past_two_to_the_31_elements(torch, size):
-    a = torch.randint(-2, 3, (2**31 // size**2 + 3, size, size), dtype=torch.int8, device="cuda").half()
+    a = torch.randint(
+        -2, 3, (2**31 // size**2 + 3, size, size), dtype=torch.int8, device="cuda"
+    ).half()
     result = bl.matmul(a, a)
     for part in (slice(0, 9), slice(-9, None)):
         assert torch.equal(result[part], a[part] @ a[part])
@@ -88,7 +90,8 @@ def test_cupy_streams():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "k_batch"), [((999, 7, 7), "float32", 1), ((9, 520, 520), "float16", 1), ((1, 70, 70), "float64", 3)]
+    ("shape", "dtype", "k_batch"),
+    [((999, 7, 7), "float32", 1), ((9, 520, 520), "float16", 1), ((1, 70, 70), "float64", 3)],
 )
 def test_graph_capture_even_of_a_first_call(torch, shape, dtype, k_batch):
     a = torch.zeros(shape, dtype=getattr(torch, dtype), device="cuda")

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import operands
 
 import batchlas as bl
 from batchlas import accuracy
+from support import operands
 
 pytestmark = pytest.mark.only("cpu")
 dpctl = pytest.importorskip("dpctl")

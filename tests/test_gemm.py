@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support import blank, gemm, on_device, operand, operands
 
 import batchlas as bl
+from support import blank, gemm, on_device, operand, operands
 
 OPS = {"N": lambda x: x, "T": lambda x: x.mT, "C": lambda x: x.mT.conj()}
 POLICIES = [
@@ -43,7 +43,9 @@ def test_conjugates_in_every_mainloop(policy):
 
 def test_a_beta_of_zero_never_reads_c():
     a, b = operands((2,), 5, 6, 7)
-    np.testing.assert_allclose(gemm(a, b, blank((2, 5, 6), "float32"), alpha=2.0), 2 * a @ b, atol=1e-5)
+    np.testing.assert_allclose(
+        gemm(a, b, blank((2, 5, 6), "float32"), alpha=2.0), 2 * a @ b, atol=1e-5
+    )
 
 
 def test_an_empty_sum_still_scales_c():
@@ -75,7 +77,9 @@ def test_c_may_be_an_operand():
 )
 def test_result_types(operand_type, keywords, stored, value):
     a = np.full((3, 3), 100).astype(operand_type)
-    np.testing.assert_array_equal(gemm(a, a, **keywords), np.full((3, 3), value, stored), strict=True)
+    np.testing.assert_array_equal(
+        gemm(a, a, **keywords), np.full((3, 3), value, stored), strict=True
+    )
 
 
 def test_sixteen_bit_sums_are_scaled_before_they_are_rounded():

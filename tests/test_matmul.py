@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import ALL_TYPES, blank, check, matmul, on_device, operand, operands, plan
 
 import batchlas as bl
 from batchlas import accuracy
+from support import ALL_TYPES, blank, check, matmul, on_device, operand, operands, plan
 
 
 @pytest.mark.parametrize("dtype", ALL_TYPES)
@@ -37,8 +37,15 @@ def test_mixed_types(a_type, b_type, expected, batch):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    [("float64", "float16"), ("float32", "bfloat16"), ("int8", "int32"), ("int64", "int8"),
-     ("bool", "int32"), ("int16", "bool"), ("float32", "complex128")],
+    [
+        ("float64", "float16"),
+        ("float32", "bfloat16"),
+        ("int8", "int32"),
+        ("int64", "int8"),
+        ("bool", "int32"),
+        ("int16", "bool"),
+        ("float32", "complex128"),
+    ],
 )
 def test_dtype_casts_the_operands_first(source, target):
     check(*operands((3,), 30, 20, 17, source), dtype=np.dtype(target), casting="unsafe")
@@ -51,9 +58,22 @@ def test_a_wider_out_gets_the_rounded_product():
 
 @pytest.mark.parametrize(
     "size",
-    [(1, 300, 301, 700), (1, 1100, 40, 600), (5, 200, 1300, 20), (1, 1, 1500, 900), (1, 9, 700, 900),
-     (1, 1500, 1, 900), (1, 1, 1, 300_001), (1, 7, 9, 100_003), (700, 65, 65, 65), (700, 56, 9, 56),
-     (900, 128, 1, 128), (1, 100_003, 3, 3), (300, 36, 425, 36), (300_000, 3, 3, 3)],
+    [
+        (1, 300, 301, 700),
+        (1, 1100, 40, 600),
+        (5, 200, 1300, 20),
+        (1, 1, 1500, 900),
+        (1, 9, 700, 900),
+        (1, 1500, 1, 900),
+        (1, 1, 1, 300_001),
+        (1, 7, 9, 100_003),
+        (700, 65, 65, 65),
+        (700, 56, 9, 56),
+        (900, 128, 1, 128),
+        (1, 100_003, 3, 3),
+        (300, 36, 425, 36),
+        (300_000, 3, 3, 3),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize(("dtype", "layout"), [("float32", "dense"), ("bfloat16", "transposed")])
@@ -63,9 +83,17 @@ def test_the_selectors_kernels(size, dtype, layout):
 
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),
-    [((4,), (4,)), ((4,), (3, 4, 5)), ((2, 3, 4), (4,)), ((2, 1, 3, 4), (5, 4, 2)),
-     ((0, 3, 4), (4, 2)), ((3, 0), (0, 2)), ((0, 4), (4, 2)), ((0,), (0,)),
-     ((2, 1, 2, 1, 2, 1, 3, 2), (2, 1, 2, 1, 2, 2, 3))],
+    [
+        ((4,), (4,)),
+        ((4,), (3, 4, 5)),
+        ((2, 3, 4), (4,)),
+        ((2, 1, 3, 4), (5, 4, 2)),
+        ((0, 3, 4), (4, 2)),
+        ((3, 0), (0, 2)),
+        ((0, 4), (4, 2)),
+        ((0,), (0,)),
+        ((2, 1, 2, 1, 2, 1, 3, 2), (2, 1, 2, 1, 2, 2, 3)),
+    ],
     ids=str,
 )
 def test_vectors_broadcasts_and_empty_sizes(a_shape, b_shape):
@@ -91,8 +119,11 @@ def test_order(order, layout):
 
 @pytest.mark.parametrize(
     ("b_shape", "axes"),
-    [((5, 2, 4), [(0, 2), (0, 2), (2, 0)]), ((4, 5, 2), [(0, -1), (1, 0), (0, 1)]),
-     ((5,), [(0, 2), 0, 0])],
+    [
+        ((5, 2, 4), [(0, 2), (0, 2), (2, 0)]),
+        ((4, 5, 2), [(0, -1), (1, 0), (0, 1)]),
+        ((5,), [(0, 2), 0, 0]),
+    ],
 )
 def test_axes(b_shape, axes):
     a, b = operand((3, 2, 5), "int64"), operand(b_shape, "int64")
@@ -218,6 +249,8 @@ class TestHostArrays:
 
     @pytest.mark.parametrize("policy", [None, bl.RegisterTilePolicy(8, 8, 8, 2, stage_c=True)])
     def test_complex_arrays_aligned_only_to_their_parts(self, policy):
-        a, b, out = (np.random.default_rng(0).random(2 * 9 * 60_000 + 1)[1:].view("c16") for _ in "abc")
+        a, b, out = (
+            np.random.default_rng(0).random(2 * 9 * 60_000 + 1)[1:].view("c16") for _ in "abc"
+        )
         a, b, out = (x.reshape(-1, 3, 3) for x in (a, b, out))
         assert accuracy.wrong_elements(a, b, bl.matmul(a, b, out, policy=policy)) == 0

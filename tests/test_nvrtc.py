@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
-from support import GPUS, H100, problem
 
 import batchlas as bl
 from batchlas import program, selector
 from batchlas.atoms import ATOMS
 from batchlas.backends import cuda
 from batchlas.launch import Kernel
+from support import GPUS, H100, problem
 
 pytestmark = pytest.mark.deviceless
 

@@ -27,7 +27,7 @@ EXEMPT = {
 def aimed_at_batchlas(request, monkeypatch):
     if reason := EXEMPT.get(request.node.originalname):
         pytest.skip(reason)
-    parameters = getattr(request.node, "callspec", None) and request.node.callspec.params or {}
+    parameters = (getattr(request.node, "callspec", None) and request.node.callspec.params) or {}
     if parameters.get("func", "matmul") != "matmul" or parameters.get("xp") is np:
         pytest.skip("it tests another function")
     calls = []

@@ -4,9 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import blank, check, matmul, on_device, operands
 
 import batchlas as bl
+from support import blank, check, matmul, on_device, operands
 
 
 def test_rows_broadcast_within_a_matrix():
@@ -17,7 +17,9 @@ def test_rows_broadcast_within_a_matrix():
 
 def test_dtype_holds_when_k_is_one():
     a = np.full((2, 1, 1), 100, "int8")
-    np.testing.assert_array_equal(matmul(a, a, dtype="int32"), np.full((2, 1, 1), 10000, "int32"), strict=True)
+    np.testing.assert_array_equal(
+        matmul(a, a, dtype="int32"), np.full((2, 1, 1), 10000, "int32"), strict=True
+    )
 
 
 def test_out_does_not_widen_the_computation():
@@ -61,8 +63,16 @@ def test_a_batch_past_65535():
     check(*operands((70_001,), 2, 2, 2), policy=bl.RegisterTilePolicy(4, 4, 4, 2))
 
 
-@pytest.mark.parametrize("policy", [None, bl.RegisterTilePolicy(16, 16, 16, 2), bl.DotPolicy(8),
-                                    bl.SmallMatrixPolicy(2, 32, 2, 2)], ids=lambda x: type(x).__name__)
+@pytest.mark.parametrize(
+    "policy",
+    [
+        None,
+        bl.RegisterTilePolicy(16, 16, 16, 2),
+        bl.DotPolicy(8),
+        bl.SmallMatrixPolicy(2, 32, 2, 2),
+    ],
+    ids=lambda x: type(x).__name__,
+)
 @pytest.mark.only("cpu")
 def test_offsets_past_two_to_the_31(policy):
     a = np.zeros((3, 2**30 + 64), "int8")[:, :64].reshape(3, 8, 8)  # pages stay untouched

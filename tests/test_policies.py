@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import check, gemm, matmul, operand, operands, plan
 
 import batchlas as bl
 from batchlas import CpuPolicy, DotPolicy, RegisterTilePolicy, SmallMatrixPolicy, TileGemmTraits
 from batchlas.atoms import ATOMS
+from support import check, gemm, matmul, operand, operands, plan
 
 LAYOUT_PAIRS = [("dense", "dense"), ("transposed", "transposed"), ("sliced", "stepped")]
 
@@ -25,7 +25,10 @@ class TestRules:
     )
     def test_derived_sizes(self, policy, threads, lds_bytes):
         assert policy.threads_per_group == policy.local_rows * policy.local_cols == threads
-        assert (policy.tile_a_stride, policy.tile_b_stride) == (policy.tile_m + 1, policy.tile_k + 1)
+        assert (policy.tile_a_stride, policy.tile_b_stride) == (
+            policy.tile_m + 1,
+            policy.tile_k + 1,
+        )
         assert 4 * policy.stages * (policy.stage_a_size + policy.stage_b_size) == lds_bytes
 
     @pytest.mark.parametrize(
@@ -51,7 +54,9 @@ class TestRules:
     @pytest.mark.parametrize(
         "policy",
         [
-            RegisterTilePolicy(np.int64(8), 8, 8, 2, traits=TileGemmTraits(1, 0, 1, "RowMajor", "col", "row")),
+            RegisterTilePolicy(
+                np.int64(8), 8, 8, 2, traits=TileGemmTraits(1, 0, 1, "RowMajor", "col", "row")
+            ),
             SmallMatrixPolicy(8, 64, 2, 2),
             DotPolicy(8),
             CpuPolicy(8, 6, 2, 12, 12, 16, 64),
@@ -67,19 +72,38 @@ class TestRules:
     [
         RegisterTilePolicy(32, 32, 8, 2),
         RegisterTilePolicy(128, 32, 16, 4, stages=2, unroll_k=3),
-        RegisterTilePolicy(24, 12, 12, 3, 2, vec_a=3, vec_b=2, stages=3, lds_pad=0, transposed=True),
-        RegisterTilePolicy(32, 48, 16, 4, vec_a=8, vec_b=8, unroll_k=8, stages=4, lds_pad=8,
-                           lds_a_layout="row", lds_b_layout="row", stage_c=True, fixed_sizes=True),
+        RegisterTilePolicy(
+            24, 12, 12, 3, 2, vec_a=3, vec_b=2, stages=3, lds_pad=0, transposed=True
+        ),
+        RegisterTilePolicy(
+            32,
+            48,
+            16,
+            4,
+            vec_a=8,
+            vec_b=8,
+            unroll_k=8,
+            stages=4,
+            lds_pad=8,
+            lds_a_layout="row",
+            lds_b_layout="row",
+            stage_c=True,
+            fixed_sizes=True,
+        ),
     ],
     ids=["one stage", "two stages", "odd", "wide"],
 )
 @pytest.mark.parametrize("layouts", LAYOUT_PAIRS, ids="-".join)
-@pytest.mark.parametrize(("size", "dtype"), [((128, 96, 48), "float32"), ((45, 67, 77), "float16")], ids=str)
+@pytest.mark.parametrize(
+    ("size", "dtype"), [((128, 96, 48), "float32"), ((45, 67, 77), "float16")], ids=str
+)
 def test_register_tiled(policy, layouts, size, dtype):
     check(*operands((2,), *size, dtype, layouts), layouts[0], policy=policy)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "bfloat16", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint16", "int64", "bfloat16", "complex64", "complex128"]
+)
 def test_register_tiled_types(dtype):
     policy = RegisterTilePolicy(16, 32, 16, 4, vec_a=16, vec_b=16, stages=2, stage_c=True)
     check(*operands((3,), 37, 21, 50, dtype), policy=policy)
@@ -146,7 +170,11 @@ def test_a_transposed_atom():
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [("mma_m16n8k8_tf32", "float32"), ("mma_m16n8k16_f16", "float32"), ("mma_m16n8k32_i8", "int32")],
+    [
+        ("mma_m16n8k8_tf32", "float32"),
+        ("mma_m16n8k16_f16", "float32"),
+        ("mma_m16n8k32_i8", "int32"),
+    ],
 )
 def test_an_atom_never_lowers_precision_unasked(name, dtype):
     with pytest.raises(ValueError, match="cannot multiply"):
@@ -155,12 +183,17 @@ def test_an_atom_never_lowers_precision_unasked(name, dtype):
 
 @pytest.mark.parametrize(
     "policy",
-    [SmallMatrixPolicy(16, 64, 2, 4), SmallMatrixPolicy(7, 32, 3, 1, 1, stage_c=False, transposed=True)],
+    [
+        SmallMatrixPolicy(16, 64, 2, 4),
+        SmallMatrixPolicy(7, 32, 3, 1, 1, stage_c=False, transposed=True),
+    ],
     ids=["staged", "direct"],
 )
 @pytest.mark.parametrize("layouts", LAYOUT_PAIRS, ids="-".join)
 @pytest.mark.parametrize(
-    ("size", "dtype"), [((16, 16, 16), "float32"), ((5, 7, 3), "int8"), ((9, 4, 13), "complex64")], ids=str
+    ("size", "dtype"),
+    [((16, 16, 16), "float32"), ((5, 7, 3), "int8"), ((9, 4, 13), "complex64")],
+    ids=str,
 )
 def test_small_matrices(policy, layouts, size, dtype):
     check(*operands((101,), *size, dtype, layouts), layouts[0], policy=policy)
@@ -172,7 +205,9 @@ def test_small_matrices_with_shared_operands(a_batch, b_batch):
     check(a, b, policy=SmallMatrixPolicy(8, 32, 2, 2, max_rows=8))
 
 
-@pytest.mark.parametrize("policy", [DotPolicy(1), DotPolicy(16, 4, 2), DotPolicy(8, 2, fixed_sizes=True)], ids=str)
+@pytest.mark.parametrize(
+    "policy", [DotPolicy(1), DotPolicy(16, 4, 2), DotPolicy(8, 2, fixed_sizes=True)], ids=str
+)
 @pytest.mark.parametrize("layouts", [("dense", "transposed"), ("stepped", "dense")], ids="-".join)
 @pytest.mark.parametrize(("k", "dtype"), [(5, "float32"), (136, "bfloat16"), (67, "complex128")])
 def test_dot(policy, layouts, k, dtype):
@@ -195,7 +230,11 @@ def test_dot(policy, layouts, k, dtype):
 )
 @pytest.mark.parametrize(
     ("size", "layouts"),
-    [((41, 83, 37), LAYOUT_PAIRS[0]), ((35, 67, 21), LAYOUT_PAIRS[1]), ((5, 3, 7), LAYOUT_PAIRS[2])],
+    [
+        ((41, 83, 37), LAYOUT_PAIRS[0]),
+        ((35, 67, 21), LAYOUT_PAIRS[1]),
+        ((5, 3, 7), LAYOUT_PAIRS[2]),
+    ],
     ids=str,
 )
 def test_cpu_schedule(policy, dtype, size, layouts):

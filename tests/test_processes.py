@@ -1,9 +1,9 @@
 """Start-up, exit, forks, and the kernel cache that processes share."""
 
 import pytest
-from support import output_of, run_python, start_python
 
 from batchlas import cache
+from support import output_of, run_python, start_python
 
 pytestmark = pytest.mark.only("cpu")
 
@@ -77,7 +77,9 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert (tmp_path / "kernels").stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: b"", lambda x: x[:-9] + b"?" * 9])
+@pytest.mark.parametrize(
+    "damage", [lambda x: x[: len(x) // 2], lambda x: b"", lambda x: x[:-9] + b"?" * 9]
+)
 def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
     run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path)
     (entry,) = (tmp_path / "kernels").iterdir()

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from support import ALL_TYPES, blank, check, matmul, operand
 
 import batchlas as bl
+from support import ALL_TYPES, blank, check, matmul, operand
 
 layouts = st.sampled_from(["dense", "transposed", "fortran", "sliced", "stepped", "reversed"])
 offsets = st.integers(0, 3)
@@ -46,35 +46,64 @@ def choices(*values):
 
 @st.composite
 def cpu_policies(draw):
-    lanes, rows, vectors = draw(choices(1, 4, 8, 16)), draw(choices(1, 2, 3)), draw(choices(1, 2, 3))
+    lanes, rows, vectors = (
+        draw(choices(1, 4, 8, 16)),
+        draw(choices(1, 2, 3)),
+        draw(choices(1, 2, 3)),
+    )
     band_rows, block_m, block_n = (
         unit * draw(choices(1, 3, 20)) for unit in (rows, rows, lanes * vectors)
     )
     flags = ("pack_a", "pack_b", "fixed_layouts", "fixed_sizes", "transposed")
     return bl.CpuPolicy(
-        lanes, rows, vectors, band_rows, block_m, block_n, draw(choices(4, 12, 128)),
-        draw(choices(1, 4)), **{flag: draw(st.booleans()) for flag in flags},
+        lanes,
+        rows,
+        vectors,
+        band_rows,
+        block_m,
+        block_n,
+        draw(choices(4, 12, 128)),
+        draw(choices(1, 4)),
+        **{flag: draw(st.booleans()) for flag in flags},
     )
 
 
 @st.composite
 def tiled_policies(draw):
     return bl.RegisterTilePolicy(
-        draw(choices(8, 16, 24)), draw(choices(8, 16, 40)), draw(choices(16, 32)),
-        draw(choices(2, 4)), draw(choices(4, 8)), draw(choices(1, 4, 8)), draw(choices(2, 8)),
-        unroll_k=draw(choices(1, 4)), stages=draw(choices(1, 2, 3)), lds_pad=draw(choices(0, 1, 8)),
-        lds_a_layout=draw(choices("row", "col")), lds_b_layout=draw(choices("row", "col")),
+        draw(choices(8, 16, 24)),
+        draw(choices(8, 16, 40)),
+        draw(choices(16, 32)),
+        draw(choices(2, 4)),
+        draw(choices(4, 8)),
+        draw(choices(1, 4, 8)),
+        draw(choices(2, 8)),
+        unroll_k=draw(choices(1, 4)),
+        stages=draw(choices(1, 2, 3)),
+        lds_pad=draw(choices(0, 1, 8)),
+        lds_a_layout=draw(choices("row", "col")),
+        lds_b_layout=draw(choices("row", "col")),
         **{flag: draw(st.booleans()) for flag in ("stage_c", "fixed_sizes", "transposed")},
     )
 
 
 small_policies = st.builds(
-    bl.SmallMatrixPolicy, choices(1, 3, 4), choices(32, 64), choices(1, 3), choices(1, 2, 4),
-    max_rows=choices(4, 128), stage_c=st.booleans(), transposed=st.booleans(),
+    bl.SmallMatrixPolicy,
+    choices(1, 3, 4),
+    choices(32, 64),
+    choices(1, 3),
+    choices(1, 2, 4),
+    max_rows=choices(4, 128),
+    stage_c=st.booleans(),
+    transposed=st.booleans(),
 )
 dot_policies = st.builds(
-    bl.DotPolicy, choices(1, 4, 16), choices(1, 3), choices(1, 2),
-    fixed_sizes=st.booleans(), transposed=st.booleans(),
+    bl.DotPolicy,
+    choices(1, 4, 16),
+    choices(1, 3),
+    choices(1, 2),
+    fixed_sizes=st.booleans(),
+    transposed=st.booleans(),
 )
 batches = choices(((), ()), ((7,), (7,)), ((5,), ()), ((), (5,)), ((2, 1), (3,)))
 forced_products = products(batches, st.integers(1, 40) | choices(16, 17, 32, 33), ALL_TYPES)

@@ -1,7 +1,7 @@
 import pytest
-import support
 
 import batchlas as bl
+import support
 
 torch = pytest.importorskip("torch")
 
@@ -53,7 +53,7 @@ def test_autograd_notices_an_overwritten_tensor():
 def test_tensors_without_plain_memory():
     a = random(3, 3)
     for odd in (a.to_sparse(), a.to("meta")):
-        with pytest.raises(TypeError, match="dense|memory"):
+        with pytest.raises(TypeError, match=r"dense|memory"):
             bl.matmul(odd, odd)
     with pytest.raises(TypeError, match="one library"):
         bl.matmul(a, a.cpu().numpy())

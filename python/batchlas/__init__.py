@@ -3,7 +3,14 @@
 from .backends import CompileError, opencl_driver
 from .calls import Plan, gemm, matmul, plan
 from .device import Device
-from .policy import CpuPolicy, DotPolicy, RegisterTilePolicy, SmallMatrixPolicy, TileGemmTraits, WarpgroupPolicy
+from .policy import (
+    CpuPolicy,
+    DotPolicy,
+    RegisterTilePolicy,
+    SmallMatrixPolicy,
+    TileGemmTraits,
+    WarpgroupPolicy,
+)
 
 __version__ = "0.1.0"
 __all__ = [

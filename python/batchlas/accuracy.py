@@ -7,7 +7,9 @@ from . import dtypes
 from .dtypes import DType
 
 
-def random_values(rng: np.random.Generator, shape: int | tuple[int, ...], dtype: DType) -> np.ndarray:
+def random_values(
+    rng: np.random.Generator, shape: int | tuple[int, ...], dtype: DType
+) -> np.ndarray:
     """Operands that show up mistakes: integers that wrap, and booleans that are mostly false."""
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.12)

@@ -29,7 +29,7 @@ def _find(a: Any, b: Any, out: Any, kind: type, options: tuple[Any, ...], *how: 
     inspect = library.inspect
     (at_a, a_key), (at_b, b_key) = inspect(a), inspect(b)
     at_out, out_key = (0, None) if out is None else inspect(out)
-    key = (library, a_key, b_key, out_key, options, how)
+    key: Any = (library, a_key, b_key, out_key, options, how)
     try:
         found = _plans[key]
     except (KeyError, TypeError):  # planning names the keyword that cannot be hashed

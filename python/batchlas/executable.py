@@ -12,6 +12,7 @@ import numpy as np
 from . import dtypes, program, selector
 from .arrays import Library
 from .device import Device
+from .launch import Launch
 from .layout import Layout
 from .policy import Policy
 from .problem import Problem
@@ -89,32 +90,30 @@ class Executable:
 
     def _runner(self, steps: program.Program) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
-        loaded = [
-            (
-                self._queue.load(launch),
-                struct.Struct(f"{len(launch.tensors)}Q").pack,
-                launch.tensors,
-                launch.takes_scalars,
-                launch.constants,
-            )
-            for launch in steps.launches
-        ]
-        scratch = [
-            self._scratch[size] if size else lambda: (None, 0)
-            for size in (steps.workspace_bytes, steps.spare_out_bytes)
-        ]
-        needs_scratch = steps.workspace_bytes or steps.spare_out_bytes
+        launches = [self._launcher(launch) for launch in steps.launches]
+        sizes = (steps.workspace_bytes, steps.spare_out_bytes)
+        if len(launches) == 1 and not any(sizes):
+            return launches[0]
 
         def run(addresses: tuple[int, ...], scalars: bytes, arrays: tuple[Any, ...]) -> None:
-            if needs_scratch:
-                for allocate in scratch:
-                    array, address = allocate()
-                    arrays, addresses = (*arrays, array), (*addresses, address)
-            for start, pack, tensors, takes_scalars, constants in loaded:
-                bound = pack(*[addresses[buffer] + offset for buffer, offset in tensors])
-                if takes_scalars:
-                    bound += scalars
-                start(bound + constants, arrays)
+            for size in sizes:
+                array, address = self._scratch[size]() if size else (None, 0)
+                arrays, addresses = (*arrays, array), (*addresses, address)
+            for launch in launches:
+                launch(addresses, scalars, arrays)
+
+        return run
+
+    def _launcher(self, launch: Launch) -> Runner:
+        start, constants = self._queue.load(launch), launch.constants
+        takes_scalars = launch.takes_scalars
+        buffers, offsets = zip(*launch.tensors, strict=True)
+        pick, pack = operator.itemgetter(*buffers), struct.Struct(f"{len(buffers)}Q").pack
+        shifted = any(offsets)
+
+        def run(addresses: tuple[int, ...], scalars: bytes, arrays: tuple[Any, ...]) -> None:
+            bound = map(operator.add, pick(addresses), offsets) if shifted else pick(addresses)
+            start(pack(*bound) + (scalars + constants if takes_scalars else constants), arrays)
 
         return run
 

@@ -194,18 +194,18 @@ class Problem:
         )
         return replace(cut, m=rows, b=replace(self.b, batch=(*self.b.batch, 0))).simplified()
 
-    def halves(self) -> tuple[Self, Self]:
+    def halves(self) -> tuple["Problem", "Problem"]:
         """Two problems that share out this one's outputs, of which it needs at least two."""
         extents = (*self.batch, self.m, self.n)
         rank = len(self.batch)
         axis = next((i for i in range(rank) if extents[i] > 1), rank + (self.n > self.m))
         cut = 1 << (extents[axis] - 1).bit_length() - 1
 
-        def part(first: int, count: int) -> Self:
+        def part(first: int, count: int) -> "Problem":
             def moved(x: Operand, row: int, col: int) -> Operand:
                 return replace(x, offset=x.offset + first * (*x.batch, row, col)[axis])
 
-            *batch, m, n = (*extents[:axis], count, *extents[axis + 1 :])
+            *batch, m, n = [count if i == axis else extent for i, extent in enumerate(extents)]
             a, b = moved(self.a, self.a.row, 0), moved(self.b, 0, self.b.col)
             c, *d = (moved(x, x.row, x.col) for x in self.tensors[2:])
             return replace(self, m=m, n=n, batch=tuple(batch), a=a, b=b, c=c, d=tuple(d))

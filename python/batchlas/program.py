@@ -53,7 +53,9 @@ def build(
     return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
 
 
-def _steps(p: Problem, policy: Policy, k_batch: int, device: Device) -> Iterator[tuple[Launch, int]]:
+def _steps(
+    p: Problem, policy: Policy, k_batch: int, device: Device
+) -> Iterator[tuple[Launch, int]]:
     """Launches and their workspace, for parts of the problem that are within the limits."""
     depth = slice_depth(p.k, k_batch)
     slices = ceil_div(p.k, depth)

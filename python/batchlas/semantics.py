@@ -31,7 +31,7 @@ class MatmulOptions(NamedTuple):
         value = dtypes.product_type(a.dtype, b.dtype, dtype, self.casting)
         if out is not None:
             dtypes.check_cast(value, out.dtype, self.casting, "ufunc 'matmul' output")
-        order = "K" if self.order is None else self.order
+        order: Any = "K" if self.order is None else self.order
         np.empty_like(0, order=order)  # rejects an unknown order
         fortran = order in "Ff" or (order in "Aa" and a.is_fortran and b.is_fortran)
         stored = value if out is None else out.dtype
@@ -106,8 +106,8 @@ def frozen_axes(axes: Any) -> tuple[tuple[int, ...], ...]:
 
 def _check_axes(axes: tuple[tuple[int, ...], ...], arrays: tuple[Layout | None, ...]) -> None:
     """Lets NumPy judge `axes`, on one-element stand-ins."""
-    a, b, out = (x and np.zeros((1,) * x.ndim, bool) for x in arrays)
-    np.matmul(a, b, out=out, axes=list(axes))  # type: ignore[call-overload]
+    stand_ins: list[Any] = [x and np.zeros((1,) * x.ndim, bool) for x in arrays]
+    np.matmul(*stand_ins, axes=list(axes))  # type: ignore[arg-type]
 
 
 def _arrange(
@@ -163,7 +163,8 @@ def _arrange(
         own = (s if n > 1 else 0 for n, s in zip(x.shape[:-2], x.strides[:-2], strict=True))
         steps = (0,) * (c.ndim - x.ndim) + tuple(own)
         conjugate = x.conjugate and x.dtype.kind == "c"
-        return Operand(buffer, x.dtype, *x.strides[-2:], steps, x.alignment, conjugate)
+        row, col = x.strides[-2:]
+        return Operand(buffer, x.dtype, row, col, steps, x.alignment, conjugate)
 
     operands = operand(Buffer.A, a), operand(Buffer.B, b), operand(Buffer.OUT, c)
     return Product(Problem(m, n, k, c.shape[:-2], *operands, value), result)

@@ -12,8 +12,7 @@ struct Emulated : Atom {
   static constexpr bool block_operands = false;
 
   template <int Rows, class Operand>
-  BL_INLINE static void collect(Scalar<Sum> (&matrix)[Rows][Atom::k], Operand mine,
-                                auto position) {
+  BL_INLINE static void collect(Scalar<Sum> (&matrix)[Rows][Atom::k], Operand mine, auto position) {
     BL_ROLLED
     for (int i = 0; i < Atom::lanes * length<Operand>; ++i) {
       const int lane = i / length<Operand>, e = i % length<Operand>;

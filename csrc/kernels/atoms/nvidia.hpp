@@ -45,29 +45,37 @@ BL_INLINE u32 operand_register(Scalar<f32> x) {
 #define BL_IN(kind, x, i) kind(operand_register(x.words[i]))
 #define BL_MMA_2_1_1(sum, in) \
   " {%0,%1}, {%2}, {%3}, {%0,%1};" : BL_C(sum, 0), BL_C(sum, 1) : BL_IN(in, a, 0), BL_IN(in, b, 0)
-#define BL_MMA_4_2_1(sum, in)                                    \
-  " {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"                \
-      : BL_C(sum, 0), BL_C(sum, 1), BL_C(sum, 2), BL_C(sum, 3)   \
+#define BL_MMA_4_2_1(sum, in)                                     \
+  " {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};" : BL_C(sum, 0), \
+                                                    BL_C(sum, 1), \
+                                                    BL_C(sum, 2), \
+                                                    BL_C(sum, 3)  \
       : BL_IN(in, a, 0), BL_IN(in, a, 1), BL_IN(in, b, 0)
-#define BL_MMA_4_4_2(sum, in)                                               \
-  " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                  \
-      : BL_C(sum, 0), BL_C(sum, 1), BL_C(sum, 2), BL_C(sum, 3)              \
-      : BL_IN(in, a, 0), BL_IN(in, a, 1), BL_IN(in, a, 2), BL_IN(in, a, 3), \
-        BL_IN(in, b, 0), BL_IN(in, b, 1)
+#define BL_MMA_4_4_2(sum, in)                                              \
+  " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" : BL_C(sum, 0), \
+                                                             BL_C(sum, 1), \
+                                                             BL_C(sum, 2), \
+                                                             BL_C(sum, 3)  \
+      : BL_IN(in, a, 0),                                                   \
+        BL_IN(in, a, 1),                                                   \
+        BL_IN(in, a, 2),                                                   \
+        BL_IN(in, a, 3),                                                   \
+        BL_IN(in, b, 0),                                                   \
+        BL_IN(in, b, 1)
 
 #ifdef __CUDA_ARCH__
-#define BL_MMA_RUN(shape, types, ...)                                       \
-  BL_INLINE static void run(C& c, A a, B b) {                               \
-    asm volatile("mma.sync.aligned." shape ".row.col." types __VA_ARGS__);  \
+#define BL_MMA_RUN(shape, types, ...)                                      \
+  BL_INLINE static void run(C& c, A a, B b) {                              \
+    asm volatile("mma.sync.aligned." shape ".row.col." types __VA_ARGS__); \
   }
 #else
 #define BL_MMA_RUN(...)
 #endif
 
-#define BL_MMA(In, Sum, M, K, types, operands)       \
-  template <>                                        \
-  struct Mma<In, M, K> : MmaLayout<In, Sum, M, K> {  \
-    BL_MMA_RUN("m" #M "n8k" #K, types, operands)     \
+#define BL_MMA(In, Sum, M, K, types, operands)      \
+  template <>                                       \
+  struct Mma<In, M, K> : MmaLayout<In, Sum, M, K> { \
+    BL_MMA_RUN("m" #M "n8k" #K, types, operands)    \
   }
 
 BL_MMA(f16, f32, 16, 8, "f32.f16.f16.f32", BL_MMA_4_2_1("f", "r"));
@@ -89,11 +97,17 @@ BL_INLINE void load_blocks(Operand& operand, const void* row) {
 #ifdef __CUDA_ARCH__
   u32* words = (u32*)operand.words;
   const u32 address = lds_address(row);
-#define BL_LDMATRIX(form, ...)                                                    \
-  if constexpr (Transpose) {                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8.trans.shared.b16." form : __VA_ARGS__ : "r"(address) : "memory"); \
-  } else {                                                                        \
-    asm volatile("ldmatrix.sync.aligned.m8n8.shared.b16." form : __VA_ARGS__ : "r"(address) : "memory");       \
+#define BL_LDMATRIX(form, ...)                                       \
+  if constexpr (Transpose) {                                         \
+    asm volatile("ldmatrix.sync.aligned.m8n8.trans.shared.b16." form \
+                 : __VA_ARGS__                                       \
+                 : "r"(address)                                      \
+                 : "memory");                                        \
+  } else {                                                           \
+    asm volatile("ldmatrix.sync.aligned.m8n8.shared.b16." form       \
+                 : __VA_ARGS__                                       \
+                 : "r"(address)                                      \
+                 : "memory");                                        \
   }
   if constexpr (Operand::word_count == 4) {
     BL_LDMATRIX("x4 {%0,%1,%2,%3}, [%4];", "=r"(words[0]), "=r"(words[1]), "=r"(words[2]),

@@ -19,7 +19,8 @@ template <bool AlongK>
 BL_INLINE u64 matrix_descriptor(const char* first, int step) {
   constexpr u64 swizzled = u64(1) << 62, eight_lines = 8 * box_line_bytes;
   constexpr u64 fields = swizzled | eight_lines / 16 << 32 | u64(AlongK ? 1 : box_bytes / 16) << 16;
-  return fields | (lds_address(first) + step * (AlongK ? 32 : 16 * box_line_bytes)) / 16 % (1 << 14);
+  return fields |
+         (lds_address(first) + step * (AlongK ? 32 : 16 * box_line_bytes)) / 16 % (1 << 14);
 }
 
 #define BL_TEN(d) \
@@ -33,18 +34,19 @@ BL_INLINE u64 matrix_descriptor(const char* first, int step) {
 #define BL_SUMS_32(i) BL_SUMS_16(i), BL_SUMS_16(i + 16)
 
 // `add`, `a`, `b`, `ta` and `tb` are the numbers of the operands that follow the sums.
-#define BL_WGMMA_OF(type, n, sums, add, a, b, ta, tb, ...)                                       \
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #add ", 0;\n"                            \
+#define BL_WGMMA_OF(type, n, sums, add, a, b, ta, tb, ...)                                         \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #add                                       \
+               ", 0;\n"                                                                            \
                "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" sums "}, %" #a \
-               ", %" #b ", keep, 1, 1, %" #ta ", %" #tb "; }"                                    \
-               : __VA_ARGS__                                                                     \
-               : "r"(int(accumulate)), "l"(a_descriptor), "l"(b_descriptor), "n"(int(!AAlongK)), \
+               ", %" #b ", keep, 1, 1, %" #ta ", %" #tb "; }"                                      \
+               : __VA_ARGS__                                                                       \
+               : "r"(int(accumulate)), "l"(a_descriptor), "l"(b_descriptor), "n"(int(!AAlongK)),   \
                  "n"(int(!BAlongK)))
-#define BL_WGMMA(...)                  \
-  if constexpr (same<Input, f16>) {    \
-    BL_WGMMA_OF("f16", __VA_ARGS__);   \
-  } else {                             \
-    BL_WGMMA_OF("bf16", __VA_ARGS__);  \
+#define BL_WGMMA(...)                 \
+  if constexpr (same<Input, f16>) {   \
+    BL_WGMMA_OF("f16", __VA_ARGS__);  \
+  } else {                            \
+    BL_WGMMA_OF("bf16", __VA_ARGS__); \
   }
 
 template <class Input, int N, bool AAlongK, bool BAlongK>

@@ -51,7 +51,8 @@ struct Blocked {
   static constexpr bool one_k_block = facts.k != unknown || Policy.route == in_stream;
   // A block that is wider than block_n is at most `widening` times so, and has one K block.
   static constexpr int widening = facts.n == unknown ? 8 : 1;
-  static constexpr int held_rows = Policy.route == in_place ? 0 : most(band_rows * widening, one_k_block ? 0 : max_rows);
+  static constexpr int held_rows =
+      Policy.route == in_place ? 0 : most(band_rows * widening, one_k_block ? 0 : max_rows);
   static constexpr i64 known_vectors = facts.n == unknown ? unknown : ceil_div(facts.n, lanes);
 
   static constexpr int panel_cols = panel * lanes;
@@ -72,7 +73,9 @@ struct Blocked {
   // B's block as panels of `panel` vectors, one after another. A shallow block may be wider than
   // block_n, as long as it fits.
   struct PackedB {
-    static constexpr int capacity = ceil_div(max_cols, panel_cols) * panel * (steps_for(facts.n == unknown ? Policy.block_k : max_depth) | 1);
+    static constexpr int capacity =
+        ceil_div(max_cols, panel_cols) * panel *
+        (steps_for(facts.n == unknown ? Policy.block_k : max_depth) | 1);
     Pack<Word, lanes>* vectors;
     int depth;
     BL_INLINE Pack<Word, lanes>* at(i64 which_panel, i64 step) const {
@@ -107,9 +110,8 @@ struct Blocked {
                                Scalar<Element>* packed) {
     constexpr int n = least(BL_VECTOR_BYTES / int(sizeof(Lane<Element>)), 16);
     const auto cast = [](auto x) BL_LAMBDA { return cast_a(x); };
-    const auto sink = [&](int row, i64, int, i64 k, auto x) BL_LAMBDA {
-      store(packed + row * a_pitch + k, x);
-    };
+    const auto sink = [&](int row, i64, int, i64 k, auto x)
+                          BL_LAMBDA { store(packed + row * a_pitch + k, x); };
     if constexpr (facts.a.col == 1 && facts.a.row == a_pitch && facts.k == a_pitch) {
       constexpr i64 count = facts.m == band_rows ? band_rows * a_pitch : unknown;
       read_block<n, 2, count, true>(a, 1, rows * depth, cast, sink);
@@ -127,7 +129,7 @@ struct Blocked {
   template <int Rows, int Vectors, class A, class B>
   BL_INLINE static void multiply_tile(Pack<Accumulator, lanes> (&sums)[Rows][Vectors], Matrix<A> a,
                                       B b, const int (&cols)[Vectors], int steps,
- const auto& prefetch_some) {
+                                      const auto& prefetch_some) {
     const auto step = [&]() BL_LAMBDA {
       Pack<Word, lanes> row[Vectors];
       BL_UNROLL
@@ -201,7 +203,8 @@ struct Blocked {
         BL_UNROLL
         for (int r = 0; r < Rows; ++r) {
           BL_UNROLL
-          for (int v = 0; v < Vectors; ++v) act(tile[r][v], sums.from(row0, v0 * lanes).at(r, starts[v]));
+          for (int v = 0; v < Vectors; ++v)
+            act(tile[r][v], sums.from(row0, v0 * lanes).at(r, starts[v]));
         }
       };
       if (add) {
@@ -223,9 +226,9 @@ struct Blocked {
   BL_INLINE static void run(const Arguments& args) {
     const auto [items_per_group, row_blocks, col_blocks, items_ahead, bypass] = args.schedule;
     i64 group = group_id();
-    const Range cols = facts.n != unknown ? Range{0, facts.n}
-                                          : share(args.n, panel_cols, col_blocks,
-                                                  take_digit(group, col_blocks));
+    const Range cols = facts.n != unknown
+                           ? Range{0, facts.n}
+                           : share(args.n, panel_cols, col_blocks, take_digit(group, col_blocks));
     const Range rows = facts.m != unknown ? Range{0, facts.m}
                                           : share(args.m, Policy.tile_rows, row_blocks,
                                                   take_digit(group, row_blocks));
@@ -269,7 +272,7 @@ struct Blocked {
             ceil_div(cols.count, panel_cols) *
             (Policy.dosing == each_unroll ? most(steps_for(depth) / Policy.unroll_k, 1) : 1);
         Fetcher fetch_b(next_b, facts.b.step == 0 && one_k_block ? 0 : depth, cols.count,
-                           ceil_div(rows.count, Policy.tile_rows) * doses_across);
+                        ceil_div(rows.count, Policy.tile_rows) * doses_across);
 
         BL_ROLLED
         for (i64 row0 = 0; row0 < rows.count; row0 += band_rows) {
@@ -277,11 +280,11 @@ struct Blocked {
           const int doses = ceil_div(height, Policy.tile_rows) * doses_across;
           const bool last_band = row0 + height == rows.count;
           Fetcher fetch_a(last_band ? next_a : a.from(row0 + height, 0),
-                             facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, doses);
+                          facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, doses);
           const bool c_is_next = Policy.route == in_place ? steps_for(depth) < long_tile
                                                           : Policy.route == in_blocks && last;
-          Fetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0),
-                             c_is_next ? band_rows : 0, cols.count, doses);
+          Fetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0), c_is_next ? band_rows : 0,
+                          cols.count, doses);
           const auto band = [&]() BL_LAMBDA {
             if constexpr (Policy.pack_a) {
               pack_a(a.from(row0, 0), height, depth, packed_a);

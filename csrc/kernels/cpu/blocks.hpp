@@ -77,7 +77,8 @@ BL_INLINE void read_block(Matrix<T> source, int rows, int cols, const Cast& cast
           }
           transpose_squares(square);
           BL_UNROLL
-          for (int i = 0; i < side; ++i) sink(row + i, u32(v) / Group, u32(v) % Group, col, square[i]);
+          for (int i = 0; i < side; ++i)
+            sink(row + i, u32(v) / Group, u32(v) % Group, col, square[i]);
         }
       }
     }

@@ -109,8 +109,7 @@ struct Dot {
           i64(0), rows.count, [&]<int Rows>(Int<Rows>, i64 row0) BL_LAMBDA {
             for_each_tile<Policy.tile_cols, remainder_of(facts.n, Policy.tile_cols)>(
                 i64(0), P::n(args), [&]<int Cols>(Int<Cols>, i64 col0) BL_LAMBDA {
-                  multiply_tile<Rows, Cols>(args, item, rows.first + row0, col0,
-                                            P::k(args, index));
+                  multiply_tile<Rows, Cols>(args, item, rows.first + row0, col0, P::k(args, index));
                 });
           });
     }

@@ -35,11 +35,13 @@ struct Dot {
       Run<typename P::B, vector> b[cols];
       BL_UNROLL
       for (int j = 0; j < cols; ++j) {
-        b[j] = load_run<vector, Policy.b_alignment>(item.b(args).at(k0, least(col0 + j, n - 1)), valid);
+        b[j] = load_run<vector, Policy.b_alignment>(item.b(args).at(k0, least(col0 + j, n - 1)),
+                                                    valid);
       }
       BL_UNROLL
       for (int i = 0; i < rows; ++i) {
-        const auto a = load_run<vector, Policy.a_alignment>(item.a(args).at(least(row0 + i, m - 1), k0), valid);
+        const auto a = load_run<vector, Policy.a_alignment>(
+            item.a(args).at(least(row0 + i, m - 1), k0), valid);
         BL_UNROLL
         for (int e = 0; e < vector; ++e) {
           BL_UNROLL

@@ -45,12 +45,12 @@ BL_INLINE void copy_out(const Scalar<T>* staged, int pitch, Scalar<T>* to, i64 s
       visit(staged + line * pitch, run, head, int(index - line * Across));
     }
   };
-  for_each(Int<ceil_div(Length, vector)>{},
-           [&](const Scalar<T>* from, Scalar<T>* run, int head, int chunk) BL_LAMBDA {
-             const int at = head + chunk * vector;
-             if (at + vector > length) return;
-             store_run_globally<widest_access>(run + at, load_run<vector, widest_access>(from + at));
-           });
+  for_each(Int<ceil_div(Length, vector)>{}, [&](const Scalar<T>* from, Scalar<T>* run, int head,
+                                                int chunk) BL_LAMBDA {
+    const int at = head + chunk * vector;
+    if (at + vector > length) return;
+    store_run_globally<widest_access>(run + at, load_run<vector, widest_access>(from + at));
+  });
   if constexpr (!Aligned && vector > 1) {
     for_each(Int<2 * vector>{},
              [&](const Scalar<T>* from, Scalar<T>* run, int head, int e) BL_LAMBDA {

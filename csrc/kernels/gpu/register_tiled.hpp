@@ -46,7 +46,8 @@ struct StagedOperand {
   static constexpr int atoms = Rows / AtomRows / Waves;
   // Waves take turns, so that neighbours read neighbouring banks. Where a work-item's rows are
   // adjacent in LDS, its turn is as many as one load holds.
-  static constexpr int turn = AtomRows > 1 || AlongK ? 1 : power_of_two_in(atoms, widest_access / size);
+  static constexpr int turn =
+      AtomRows > 1 || AlongK ? 1 : power_of_two_in(atoms, widest_access / size);
 
   BL_INLINE static int first_row(int wave, int atom) {
     return ((atom / turn * Waves + wave) * turn + atom % turn) * AtomRows;
@@ -60,8 +61,8 @@ struct StagedOperand {
     if constexpr (Atom::block_operands && same<T, Input> && !same<typename P::Value, boolean> &&
                   parts == 1 && Pitch * size % 16 == 0 && (AlongK || size == 2)) {
       const Position block = position(0, lane / 8 % Fragment::word_count * Fragment::per_word);
-      load_blocks<!AlongK>(fragment[0],
-                           corner + block.row * row_stride + block.col * k_stride + lane % 8 * Pitch);
+      load_blocks<!AlongK>(
+          fragment[0], corner + block.row * row_stride + block.col * k_stride + lane % 8 * Pitch);
     } else {
       BL_UNROLL
       for (int e = 0; e < length<Fragment>; ++e) {
@@ -162,7 +163,8 @@ struct RegisterTiled {
           for (auto& x : factor.words) x.v = product == 3 ? -x.v : x.v;
         }
         BL_UNROLL
-        for (int i = 0; i < atoms_m; ++i) Atom::run(sums[i][j][a_part ^ b_part], a[i][a_part], factor);
+        for (int i = 0; i < atoms_m; ++i)
+          Atom::run(sums[i][j][a_part ^ b_part], a[i][a_part], factor);
       }
     }
   }
@@ -250,9 +252,9 @@ struct RegisterTiled {
               return sum[0].get(index);
             }
           };
-          write_run<run, Traits.c_alignment, Traits.store != store_direct>(args, item, row0 + row, col0 + col,
-                                    MaskCols ? cols - col : run, sum_at, target.at(row, col),
-                                    target.col);
+          write_run<run, Traits.c_alignment, Traits.store != store_direct>(
+              args, item, row0 + row, col0 + col, MaskCols ? cols - col : run, sum_at,
+              target.at(row, col), target.col);
         }
       }
     }
@@ -275,7 +277,8 @@ struct RegisterTiled {
       write<Traits.pad_m, Traits.pad_n>(args, item, sums, row0, col0, rows, cols, c);
     } else {
       constexpr int vector = widest_access / sizeof(Scalar<Out>);
-      constexpr bool whole = Traits.store == store_whole, aligned = Traits.store == store_aligned_rows;
+      constexpr bool whole = Traits.store == store_whole,
+                     aligned = Traits.store == store_aligned_rows;
       // An odd number of 16-byte chunks spreads the rows over the banks.
       constexpr int padded = (ceil_div(tile_n, vector) | 1) * vector;
       const int pitch = whole ? n : aligned ? padded : padded + (c.row & (vector - 1));
@@ -283,7 +286,8 @@ struct RegisterTiled {
       barrier();
       // The buffer holds a whole tile, so masks matter only to the epilogue's own loads.
       constexpr bool masked = P::facts.d_tensors > 0;
-      write<masked && Traits.pad_m, (masked || whole) && Traits.pad_n>(args, item, sums, row0, col0, rows, cols, {staged, pitch, 1});
+      write<masked && Traits.pad_m, (masked || whole) && Traits.pad_n>(
+          args, item, sums, row0, col0, rows, cols, {staged, pitch, 1});
       barrier();
       copy_out<whole ? 1 : tile_m, whole ? tile_m * tile_n : tile_n, aligned, threads>(
           staged, pitch, c.data, c.row, whole ? 1 : rows, whole ? rows * cols : cols);

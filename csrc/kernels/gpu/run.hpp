@@ -37,7 +37,8 @@ struct Run {
 
 template <int Bytes, int Alignment>
 struct alignas(Alignment) __attribute__((may_alias)) Chunk {
-  using Word = Choose<(Alignment >= 8), u64, Choose<Alignment == 4, u32, Choose<Alignment == 2, u16, u8>>>;
+  using Word =
+      Choose<(Alignment >= 8), u64, Choose<Alignment == 4, u32, Choose<Alignment == 2, u16, u8>>>;
   Word words[Bytes / sizeof(Word)];
 };
 
@@ -45,7 +46,8 @@ struct alignas(Alignment) __attribute__((may_alias)) Chunk {
 template <int N, int Alignment, class T>
 BL_INLINE Run<T, N> load_run(const Scalar<T>* from) {
   using Result = Run<T, N>;
-  return bit_cast<Result>(*(const Chunk<Result::bytes, power_of_two_in(Result::bytes, Alignment)>*)from);
+  return bit_cast<Result>(
+      *(const Chunk<Result::bytes, power_of_two_in(Result::bytes, Alignment)>*)from);
 }
 
 template <int Alignment, class T, int N>

@@ -73,12 +73,32 @@ struct Small {
     }
   }
 
-  // Reads element (row, depth) of a staged matrix. Tiles that overhang read harmless neighbours.
-  template <Staging S, class T, bool Conjugate>
-  BL_INLINE static auto read(int matrix, int row, int depth) {
-    const auto* staged = (const Scalar<T>*)(lds() + S.offset) + matrix * S.step;
-    const auto* at = staged + (S.along_k ? row * S.pitch + depth : depth * S.pitch + row);
-    return as_input<P, Accumulator, Conjugate>(load_run<1, sizeof *at>(at).get(0));
+  // Steps along K that are read from LDS together.
+  static constexpr int together = power_of_two_in(Policy.unroll_k | Policy.k_slice | k, 4);
+
+  // Reads Count rows, RowStep apart from `row0` on, in loads as wide as the staging allows. Tiles
+  // that overhang a matrix read harmless neighbours.
+  template <Staging S, class T, bool Conjugate, int RowStep, int Count>
+  BL_INLINE static void read(Scalar<Accumulator> (&tile)[together][Count], int matrix, int row0,
+                             int k0) {
+    constexpr int adjacent = S.along_k ? together : RowStep == 1 ? Count : 1;
+    constexpr int run =
+        power_of_two_in(adjacent | S.pitch | S.step, widest_access / sizeof(Scalar<T>));
+    const Matrix<T> staged{(Scalar<T>*)(lds() + S.offset) + matrix * S.step,
+                           S.along_k ? S.pitch : 1, S.along_k ? 1 : S.pitch};
+    BL_UNROLL
+    for (int depth = 0; depth < together; depth += S.along_k ? run : 1) {
+      BL_UNROLL
+      for (int i = 0; i < Count; i += S.along_k ? 1 : run) {
+        const auto values =
+            load_run<run, widest_access>(staged.from(row0, k0).at(i * RowStep, depth));
+        BL_UNROLL
+        for (int e = 0; e < run; ++e) {
+          (S.along_k ? tile[depth + e][i] : tile[depth][i + e]) =
+              as_input<P, Accumulator, Conjugate>(values.get(e));
+        }
+      }
+    }
   }
 
   BL_INLINE static void run(const Arguments& args) {
@@ -105,26 +125,27 @@ struct Small {
       BL_ROLLED
       for (int k0 = 0; k0 < k; k0 += Policy.k_slice) {
         Scalar<Accumulator> slice[tile_rows][tile_cols] = {};
-        constexpr int unroll = Policy.unroll_k;
+        constexpr int unroll = Policy.unroll_k / together;
 #pragma unroll unroll
-        for (int depth = k0; depth < least(k0 + Policy.k_slice, k); ++depth) {
-          Scalar<Accumulator> b[tile_cols];
+        for (int depth = k0; depth < least(k0 + Policy.k_slice, k); depth += together) {
+          Scalar<Accumulator> a[together][tile_rows], b[together][tile_cols];
+          read<Policy.a, typename P::A, P::facts.conjugate_a, row_threads>(a, matrix, row0, depth);
+          read<Policy.b, typename P::B, P::facts.conjugate_b, (col_run > 1 ? 1 : col_threads)>(
+              b, matrix, col0, depth);
           BL_UNROLL
-          for (int j = 0; j < tile_cols; ++j) {
-            b[j] = read<Policy.b, typename P::B, P::facts.conjugate_b>(matrix, col(j), depth);
-          }
-          BL_UNROLL
-          for (int i = 0; i < tile_rows; ++i) {
-            const auto a = read<Policy.a, typename P::A, P::facts.conjugate_a>(
-                matrix, row0 + i * row_threads, depth);
+          for (int step = 0; step < together; ++step) {
             BL_UNROLL
-            for (int j = 0; j < tile_cols; ++j) multiply_add(slice[i][j], a, b[j]);
+            for (int i = 0; i < tile_rows; ++i) {
+              BL_UNROLL
+              for (int j = 0; j < tile_cols; ++j) multiply_add(slice[i][j], a[step][i], b[step][j]);
+            }
           }
         }
         BL_UNROLL
         for (int i = 0; i < tile_rows; ++i) {
           BL_UNROLL
-          for (int j = 0; j < tile_cols; ++j) sums[i][j] = k0 ? sums[i][j] + slice[i][j] : slice[i][j];
+          for (int j = 0; j < tile_cols; ++j)
+            sums[i][j] = k0 ? sums[i][j] + slice[i][j] : slice[i][j];
         }
       }
 

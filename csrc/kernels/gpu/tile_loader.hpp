@@ -34,8 +34,8 @@ struct StraddlingLoad {
     u32 words[8];
     BL_UNROLL
     for (int i = 0; i < 4; ++i) {
- words[i] = low.words[i / 2] >> (i % 2 * 32), words[4 + i] = high.words[i / 2] >> (i % 2 * 32);
-}
+      words[i] = low.words[i / 2] >> (i % 2 * 32), words[4 + i] = high.words[i / 2] >> (i % 2 * 32);
+    }
     BL_UNROLL
     for (int i = 0; i < 6; ++i) words[i] = skip & 8 ? words[i + 2] : words[i];
     BL_UNROLL
@@ -73,11 +73,24 @@ class TileLoader {
   static constexpr int line_stride = along_k ? RowStride : KStride;
   static constexpr int element_stride = along_k ? KStride : RowStride;
   // Work-items form a rectangle that steps over the slab, so each keeps its place in a line.
-  static constexpr int passes_across = ceil_div(across, Threads);
-  static constexpr int team_across = ceil_div(across, passes_across);
-  static constexpr int team_lines = least(Threads / team_across, lines);
-  static constexpr int loads = ceil_div(lines, team_lines) * passes_across;
-  static constexpr bool wide_in_lds = vector == 1 || (element_stride == 1 && line_stride % vector == 0);
+  static constexpr int lines_at_once(int passes) {
+    return least(Threads / ceil_div(across, passes), lines);
+  }
+  static constexpr int loads_with(int passes) {
+    return ceil_div(lines, lines_at_once(passes)) * passes;
+  }
+  // A narrower rectangle may leave fewer idle, but must still read whole 64-byte pieces.
+  static constexpr int best_passes() {
+    int best = ceil_div(across, Threads);
+    for (int passes = best + 1; passes <= 4 && across / passes * bytes >= 64; ++passes) {
+      if (loads_with(passes) < loads_with(best)) best = passes;
+    }
+    return best;
+  }
+  static constexpr int passes_across = best_passes(), team_across = ceil_div(across, passes_across);
+  static constexpr int team_lines = lines_at_once(passes_across), loads = loads_with(passes_across);
+  static constexpr bool wide_in_lds =
+      vector == 1 || (element_stride == 1 && line_stride % vector == 0);
   static constexpr bool aligned = Source.alignment >= bytes;
   static constexpr bool asynchronous = wide_in_lds && aligned && bytes >= 4;
 
@@ -93,7 +106,8 @@ class TileLoader {
     const int line = thread / team_across, first = thread % team_across * vector;
     BL_UNROLL
     for (int i = 0; i < loads; ++i) {
-      const int down = i / passes_across * team_lines, along = i % passes_across * team_across * vector;
+      const int down = i / passes_across * team_lines,
+                along = i % passes_across * team_across * vector;
       const bool inside = (down + team_lines <= lines || line + down < lines) &&
                           (across % team_across == 0 || first + along < across * vector);
       if (inside) visit(i, line, first, down, along);

@@ -52,7 +52,8 @@ struct Warpgroup {
     for (u32 index = group_id() / cluster; index < args.items * down * across;
          index += hopper::group_count() / cluster) {
       const Tile tile = tile_at(index, down, across);
-      visit(Item<P>(args, tile.item), int(tile.row * cluster + group_id() % cluster) * Policy.tile_m,
+      visit(Item<P>(args, tile.item),
+            int(tile.row * cluster + group_id() % cluster) * Policy.tile_m,
             int(tile.col) * Policy.tile_n);
     }
   }
@@ -60,7 +61,9 @@ struct Warpgroup {
   // A map has a single position along an axis that its tensor is broadcast over.
   BL_INLINE static hopper::Coordinates box_at(const auto& args, const Item<P>& item, int tensor,
                                               bool along_cols, int row, int col) {
-    const auto batch = [&](int axis) { return args.batch_stride[axis][tensor] ? int(item.index[axis]) : 0; };
+    const auto batch = [&](int axis) {
+      return args.batch_stride[axis][tensor] ? int(item.index[axis]) : 0;
+    };
     return {along_cols ? col : row, along_cols ? row : col, {batch(0), batch(1)}};
   }
 
@@ -107,7 +110,8 @@ struct Warpgroup {
           pair.set(i, finish(Scalar<f32>{sums[e + i]}, args, item, least(row0 + at.row, args.m - 1),
                              least(col0 + at.col + i, args.n - 1)));
         }
-        store_run<widest_access>((Scalar<Out>*)(box + offset_in_box(at.row, (at.col - first) * size)), pair);
+        store_run<widest_access>(
+            (Scalar<Out>*)(box + offset_in_box(at.row, (at.col - first) * size)), pair);
       }
       hopper::fence_for_copies();
       // The other buffer is written next, so its copy must be over before anyone goes on.

@@ -11,10 +11,10 @@
 #define BL_CLUSTERED
 #endif
 
-#define BL_KERNEL(Kernel)                                                                      \
-  extern "C" __global__ void BL_CLUSTERED __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS)                 \
-      batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {                   \
-    Kernel::run(arguments);                                                                    \
+#define BL_KERNEL(Kernel)                                                                   \
+  extern "C" __global__ void BL_CLUSTERED __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS) \
+      batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {                \
+    Kernel::run(arguments);                                                                 \
   }
 
 namespace batchlas {

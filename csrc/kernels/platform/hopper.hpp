@@ -71,12 +71,12 @@ struct Barrier {
 // to this group's alone. What lies outside the array arrives as zeros.
 template <int Receivers>
 BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done) {
-#define BL_LOAD_BOX(variant, mask)                                                              \
-  asm volatile(                                                                                 \
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" variant     \
-      " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(lds_address(to)),                    \
-      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]),              \
-      "r"(lds_address(&done)), "h"(u16((1 << Receivers) - 1))                                   \
+#define BL_LOAD_BOX(variant, mask)                                                          \
+  asm volatile(                                                                             \
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" variant \
+      " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(lds_address(to)),                \
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]),          \
+      "r"(lds_address(&done)), "h"(u16((1 << Receivers) - 1))                               \
       : "memory")
   if constexpr (Receivers == 1) {
     BL_LOAD_BOX("", "");

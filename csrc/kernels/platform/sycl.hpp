@@ -12,11 +12,12 @@
 #define BL_WAVE_ATTRIBUTE
 #endif
 
-#define BL_KERNEL(Kernel)                                                                     \
-  extern "C" __attribute__((sycl_device)) [[__sycl_detail__::add_ir_attributes_function(      \
-      "sycl-nd-range-kernel", 1)]] [[sycl::reqd_work_group_size(BL_THREADS)]] BL_WAVE_ATTRIBUTE \
-  void batchlas_kernel(Kernel::Arguments arguments) {                                         \
-    Kernel::run(arguments);                                                                   \
+#define BL_KERNEL(Kernel)                                                                \
+  extern "C" __attribute__((sycl_device)) [[__sycl_detail__::add_ir_attributes_function( \
+      "sycl-nd-range-kernel",                                                            \
+      1)]] [[sycl::reqd_work_group_size(BL_THREADS)]] BL_WAVE_ATTRIBUTE void             \
+  batchlas_kernel(Kernel::Arguments arguments) {                                         \
+    Kernel::run(arguments);                                                              \
   }
 
 __attribute__((sycl_device)) unsigned long __spirv_BuiltInWorkgroupId(int);

@@ -37,38 +37,28 @@ class Library(Protocol):
 LIBRARIES: dict[type, Library] = {}
 
 
-def library_of(array: Any) -> Library | None:
-    kind = type(array)
-    if kind not in LIBRARIES:
-        roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
-        name = next((_HANDLERS[root] for root in roots if root in _HANDLERS), None)
-        if name is None:
-            return None
-        module = importlib.import_module(f"{__name__}.{name}")
-        if not isinstance(array, module.ARRAY_TYPES):
-            return None
-        LIBRARIES[kind] = module
-    return LIBRARIES[kind]
+def _handler(array: Any) -> str | None:
+    roots = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+    return next((_HANDLERS[root] for root in roots if root in _HANDLERS), None)
 
 
 def adopt(a: Any, b: Any, out: Any) -> tuple[Library, Any, Any]:
     """The arrays' one library, and the operands: lists and numbers become NumPy arrays."""
-    a, b = (
-        np.asarray(x) if isinstance(x, list | tuple | int | float | complex | np.generic) else x
-        for x in (a, b)
-    )
+    plain = list | tuple | int | float | complex | np.generic
+    a, b = (np.asarray(x) if isinstance(x, plain) else x for x in (a, b))
     named = {"a": a, "b": b} if out is None else {"a": a, "b": b, "the output": out}
-    kinds = {name: f"{type(x).__module__}.{type(x).__name__}" for name, x in named.items()}
-    found = []
-    for name, array in named.items():
-        library = library_of(array)
-        if library is None:
-            raise TypeError(f"{name} is a {kinds[name]}, not a dpnp, NumPy, PyTorch or CuPy array")
-        found.append(library)
-    if any(library is not found[0] for library in found):
-        listed = ", ".join(f"{name} is a {kind}" for name, kind in kinds.items())
-        raise TypeError(f"the arrays must come from one library, but {listed}")
-    return found[0], a, b
+    kinds = ", ".join(
+        f"{name} is a {type(x).__module__}.{type(x).__name__}" for name, x in named.items()
+    )
+    handlers = {_handler(x) for x in named.values()}
+    if len(handlers) == 1 and None not in handlers:
+        module = importlib.import_module(f"{__name__}.{handlers.pop()}")
+        if all(isinstance(x, module.ARRAY_TYPES) for x in named.values()):
+            LIBRARIES.update({type(x): module for x in named.values()})
+            return module, a, b
+    raise TypeError(
+        f"arrays must come from one library (dpnp, NumPy, PyTorch or CuPy), but {kinds}"
+    )
 
 
 def one_place(places: Sequence[Any], what: str) -> Any:

@@ -17,7 +17,7 @@ ARRAY_TYPES = np.ndarray
 def inspect(array: Any) -> tuple[int, Hashable]:
     address, dtype = address_of(array), array.dtype
     # Equal types may still differ in their scalars, as long and long long do.
-    key = type(array), array.shape, array.strides, dtype, dtype.num, array.flags.writeable
+    key: Any = type(array), array.shape, array.strides, dtype, dtype.num, array.flags.writeable
     return address, (key, address & 15)
 
 

@@ -65,10 +65,11 @@ def queue(arrays: Sequence[Any]) -> Queue:
 
 def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
     shape, strides = layout.shape, layout.strides
-    dtype, device = TORCH_TYPES[layout.dtype], arrays[0].device
+    # It carries the type and the device, which would take longer to pass as keywords.
+    like = torch.empty(0, dtype=TORCH_TYPES[layout.dtype], device=arrays[0].device)
 
     def allocate() -> tuple[Any, int]:
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        tensor = like.new_empty_strided(shape, strides)
         return tensor, tensor.data_ptr()
 
     return allocate

@@ -113,6 +113,7 @@ class _Gpu:
 
 
 _gpu = functools.cache(_Gpu)
+_stream = functools.lru_cache(256)(driver.CUstream)
 
 
 class StreamQueue:
@@ -137,8 +138,10 @@ class StreamQueue:
                 addresses = struct.unpack_from("3Q", arguments)
                 arguments = b"".join([*map(_encoded, maps, addresses), arguments])
             parameters = ctypes.c_char_p(arguments)
-            stream = current_stream(ordinal)
-            result = driver.cuLaunchKernel(function, *shape, stream, ctypes.addressof(parameters), 0)
+            stream = _stream(current_stream(ordinal))
+            result = driver.cuLaunchKernel(
+                function, *shape, stream, ctypes.addressof(parameters), 0
+            )
             if result[0]:
                 _checked(result)
 

@@ -11,4 +11,6 @@ def register() -> None:
         files = importlib.metadata.files("intel-opencl-rt") or []
         ours = [str(file.locate().resolve()) for file in files if file.name == "libintelocl.so"]  # type: ignore[attr-defined]
         theirs = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, dict.fromkeys(theirs + ours)))
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(
+            filter(None, dict.fromkeys(theirs + ours))
+        )

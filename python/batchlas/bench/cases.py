@@ -1,6 +1,7 @@
 """The products that are timed."""
 
 import math
+import random
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,6 +93,16 @@ def _suite(name: str, *rows: tuple[Any, ...]) -> list[Case]:
     return cases
 
 
+def random_cases(seed: int, count: int) -> list[Case]:
+    """Shapes that nothing was tuned for: sizes from 1 to 300, in mixed types and layouts."""
+    rng = random.Random(seed)
+    types = ("float16", "bfloat16", "float32", "float64", "complex64")
+    return [
+        Case("random", m, n, k, np.dtype(rng.choice(types)), rng.choice(LAYOUTS[:3]))
+        for m, n, k in ([rng.randint(1, 300) for _ in "mnk"] for _ in range(count))
+    ]
+
+
 _REALS, _HALVES = "float32 float64", "float16 bfloat16"
 
 SUITES = {
@@ -151,4 +162,5 @@ SUITES = {
         (64, f"{_HALVES} int8 int32 bool"),
         ((197, 197, 64), _HALVES, "b-transposed"),
     ),
+    "random": random_cases(seed=2027, count=60),
 }

@@ -3,6 +3,7 @@
 import importlib
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -120,13 +121,13 @@ class Cupy(Library):
 
 def installed(device: str) -> list[Library]:
     """The libraries that can use the device, with the one that batchlas prefers first."""
-    makers = {
+    makers: dict[str, dict[str, Callable[[], Library]]] = {
         "cpu": {"dpnp": lambda: Dpnp("cpu"), "numpy": Library, "torch": lambda: Torch("cpu")},
         "gpu": {"dpnp": lambda: Dpnp("gpu")},
         "cuda": {"torch": lambda: Torch("cuda"), "cupy": Cupy},
-    }[device]
+    }
     found, causes = [], []
-    for name, make in makers.items():
+    for name, make in makers[device].items():
         try:
             found.append(make())
         except Exception as error:  # each library has its own way to say that it sees no device

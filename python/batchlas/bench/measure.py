@@ -17,7 +17,8 @@ from .libraries import Library
 OURS = "batchlas"
 #: A prime, so that no two matrices of a batch hold the same values.
 PATTERN_LENGTH = 1_000_003
-CHECKED_ELEMENTS = 200_000
+#: Multiply-adds in each sample that is checked.
+CHECKED_PRODUCTS = 5_000_000
 #: OpenMP and OpenBLAS threads spin for up to 0.2 s after their work, and would slow the next.
 SETTLE_SECONDS = 0.25
 #: Asynchronous calls are queued for this long, so that one wait is a small part of the time.
@@ -56,9 +57,9 @@ class Timing:
 def _pattern(dtype: dtypes.DType, seed: int) -> np.ndarray:
     values = accuracy.random_values(np.random.default_rng(seed), PATTERN_LENGTH, dtype)
     # Some peers multiply integers as floats, which is right only while nothing wraps.
-    return values % 2 if dtype.itemsize == 1 and dtype.kind in "iu" else (
-        values % 100 if dtype.kind in "iu" else values
-    )
+    if dtype.kind in "iu":
+        values %= 2 if dtype.itemsize <= 2 else 50
+    return values
 
 
 def _operands(case: Case, library: Library, total_bytes: int) -> tuple[Any, Any, Any]:
@@ -81,8 +82,9 @@ def _is_right(contender: Contender, arrays: tuple[Any, Any, Any], dtype: dtypes.
     library.wait()
     if dtypes.is_inexact(dtype) and bool(library.module.isnan(c).any()):
         return False
-    count = max(CHECKED_ELEMENTS // (math.prod(c.shape[1:]) * max(a.shape[-1] // c.shape[-1], 1)), 1)
-    rows = slice(None, None, max(math.prod(c.shape[-2:]) // CHECKED_ELEMENTS, 1) | 1)
+    k = a.shape[-1]
+    count = max(CHECKED_PRODUCTS // (math.prod(c.shape[1:]) * max(k, 50)), 1)
+    rows = slice(None, None, math.prod(c.shape[1:]) * k // CHECKED_PRODUCTS | 1)
     for first in {0, len(c) // 2, max(len(c) - count, 0)}:
         part = _part(arrays, slice(first, first + count), rows)
         if accuracy.wrong_elements(*map(library.download, part)):

@@ -86,7 +86,15 @@ def table(results: Sequence[dict[str, Any]], style: str = "simple") -> str:
         ]
         for row in results
     ]
-    headers = ["MxNxK", "batch", *(f"{x} ms" for x in names), "GFLOP/s", "GB/s", "of limit", "ratio"]
+    headers = [
+        "MxNxK",
+        "batch",
+        *(f"{x} ms" for x in names),
+        "GFLOP/s",
+        "GB/s",
+        "of limit",
+        "ratio",
+    ]
     return tabulate(rows, headers, style, floatfmt=".3g", missingval="-", stralign="right")
 
 

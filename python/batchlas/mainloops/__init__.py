@@ -2,7 +2,14 @@
 
 from ..device import Device
 from ..launch import Launch
-from ..policy import CpuPolicy, DotPolicy, Policy, RegisterTilePolicy, SmallMatrixPolicy, WarpgroupPolicy
+from ..policy import (
+    CpuPolicy,
+    DotPolicy,
+    Policy,
+    RegisterTilePolicy,
+    SmallMatrixPolicy,
+    WarpgroupPolicy,
+)
 from ..problem import Problem
 from . import cpu, dot, register_tiled, small, warpgroup
 

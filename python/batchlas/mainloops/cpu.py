@@ -126,7 +126,9 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     chunks = min(p.items, ceil_div(group_count(p, device), row_blocks * col_blocks))
     items_per_group = ceil_div(p.items, chunks) if row_blocks == 1 else 1
     bypass = p.bytes_moved > STREAMING_BYTES and not p.d and p.c.alignment() >= p.c.size
-    item_bytes = max(p.m * p.k * p.a.size * (not p.a.shared), p.k * p.n * p.b.size * (not p.b.shared))
+    item_bytes = max(
+        p.m * p.k * p.a.size * (not p.a.shared), p.k * p.n * p.b.size * (not p.b.shared)
+    )
     items_ahead = ceil_div(PREFETCH_BYTES, max(item_bytes, 1))
 
     members = braces(

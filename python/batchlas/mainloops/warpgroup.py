@@ -68,7 +68,9 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         a_along_k=p.a.by_rows(p.m, p.k),
         b_along_k=not p.b.by_rows(p.k, p.n),
     )
-    clusters = min(cluster_tiles(p, policy), device.units * policy.resident_groups // policy.cluster)
+    clusters = min(
+        cluster_tiles(p, policy), device.units * policy.resident_groups // policy.cluster
+    )
     built = launch.build(
         p,
         device,
@@ -82,6 +84,10 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         resident_groups=policy.resident_groups,
         cluster=policy.cluster,
     )
-    maps = (_tensor_map(p, p.a, p.m, p.k), _tensor_map(p, p.b, p.k, p.n), _tensor_map(p, p.c, p.m, p.n))
+    maps = (
+        _tensor_map(p, p.a, p.m, p.k),
+        _tensor_map(p, p.b, p.k, p.n),
+        _tensor_map(p, p.c, p.m, p.n),
+    )
     # The maps align the whole struct to 64 bytes, and the driver copies its padding too.
     return replace(built, tensor_maps=maps, constants=built.constants + bytes(64))

@@ -63,7 +63,7 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
 
 def _slices(p: Problem, device: Device) -> int:
     """Splits K where the outputs are few, so that each thread reads its own run of memory."""
-    if p.items >= device.units or min(p.m, p.n) > THIN_ROWS and p.outputs > 4096 * device.units:
+    if p.items >= device.units or (min(p.m, p.n) > THIN_ROWS and p.outputs > 4096 * device.units):
         return 1
     # Whole rows of A are already runs of their own.
     if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1):

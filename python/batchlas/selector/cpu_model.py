@@ -86,7 +86,12 @@ def blocked_cycles(p: Problem, policy: CpuPolicy) -> float:
 
 
 def dot_cycles(p: Problem, policy: DotPolicy) -> float:
-    parts, lanes, rows, cols = dtypes.parts(p.value), policy.lanes, policy.tile_rows, policy.tile_cols
+    parts, lanes, rows, cols = (
+        dtypes.parts(p.value),
+        policy.lanes,
+        policy.tile_rows,
+        policy.tile_cols,
+    )
     step = _step(p, rows, cols, short=True) + (parts - 1) * (rows + cols)
     if p.b.row != 1:
         step += cols * lanes

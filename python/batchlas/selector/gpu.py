@@ -22,7 +22,9 @@ def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
     fallback = Choice(general, k_batch or 1, "little to gain: the kernel for any shape", cycles)
     if cycles < TRIVIAL_CYCLES:
         return fallback
-    return finished(p, device, min([fallback, *candidates(p, device, k_batch)], key=lambda x: x.cycles))
+    return finished(
+        p, device, min([fallback, *candidates(p, device, k_batch)], key=lambda x: x.cycles)
+    )
 
 
 def candidates(p: Problem, device: Device, k_batch: int | None = None) -> Iterator[Choice]:

@@ -13,7 +13,8 @@ from .choice import Choice
 from .gpu_model import Group
 
 #: Instructions for one load with its address, and for a wave's start.
-LOAD_COST, START_COST = 3.0, 80.0
+LOAD_COST = 3.1
+START_COST = 110.0
 
 
 def _groups(p: Problem, policy: DotPolicy) -> int:

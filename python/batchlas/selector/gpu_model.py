@@ -1,7 +1,8 @@
 """How long a launch takes on a GPU, from what one of its work-groups needs.
 
 A compute unit's resources work in parallel, so the busiest sets the pace, provided that enough
-groups are resident to hide each one's latency. Times are in cycles.
+groups are resident to hide each one's latency. Times are in cycles. The constants here and beside each
+mainloop's candidates are fitted to timings on Hopper.
 """
 
 from dataclasses import dataclass
@@ -13,15 +14,24 @@ from ..device import Device
 from ..dtypes import DType
 from ..problem import Problem
 
-#: For one compute unit and one cycle.
-DRAM_BYTES, L2_BYTES, LDS_BYTES, INSTRUCTIONS = 13.0, 30.0, 128, 4
-MEMORY_LATENCY = 900.0
-#: Between two groups' starts on one unit, and for a further launch.
-GROUP_START, LAUNCH = 60.0, 4000.0
+#: What one compute unit moves or issues in one cycle.
+DRAM_BYTES = 17.0
+L2_BYTES = 27.0
+LDS_BYTES = 128.0
+INSTRUCTIONS = 2.8
+#: Multiply-adds of mma.sync in one cycle, times the bytes of one operand.
+MMA_BYTES = 1500.0
+#: The share of their peak that float32 multiply-adds reach.
+FMA_SHARE = 0.87
+MEMORY_LATENCY = 560.0
+#: Between two groups' starts on one unit.
+GROUP_START = 230.0
+LAUNCH = 4000.0
 #: A wave on its own issues an instruction once in so many cycles.
-LONE_WAVE_CYCLES = 3.0
-#: The order of the norm that combines times: resources never overlap perfectly.
-OVERLAP, HIDING = 4.0, 3.0
+LONE_WAVE_CYCLES = 1.8
+#: The orders of the norms that combine busy resources, and throughput with latency.
+OVERLAP = 3.4
+HIDING = 1.3
 MAX_RESIDENT_GROUPS = 32
 
 
@@ -33,7 +43,7 @@ def fma_rate(value: DType, device: Device) -> float:
     """Real multiply-adds a cycle, without matrix instructions."""
     lane = dtypes.real_part(dtypes.accumulator(value))
     if lane == dtypes.float32:
-        return 128
+        return 128 * FMA_SHARE
     if lane == dtypes.float64:
         return 64 if has_fast_float64(device) else 4
     return 64 if lane.itemsize == 4 else 16
@@ -42,7 +52,7 @@ def fma_rate(value: DType, device: Device) -> float:
 def atom_rate(atom: Atom, device: Device) -> float:
     if atom.input == dtypes.float64:
         return atom.m * 8 if has_fast_float64(device) else 4
-    return 2800 / atom.input.itemsize
+    return MMA_BYTES / atom.input.itemsize
 
 
 def max_registers(device: Device) -> int:
@@ -86,7 +96,9 @@ def overlapped(*times: float) -> float:
     return _norm(OVERLAP, *times)
 
 
-def launch_cycles(p: Problem, device: Device, group: Group, groups: int, dram_bytes: float) -> float:
+def launch_cycles(
+    p: Problem, device: Device, group: Group, groups: int, dram_bytes: float
+) -> float:
     waves = ceil_div(group.threads, 32)
     # A group's waves are spread over four schedulers, each with a quarter of the arithmetic.
     alone = overlapped(

@@ -15,7 +15,12 @@ from .gpu_model import Group
 
 #: Instructions for one copy, for one with its own address to work out, for one output, and for a
 #: wave's start.
-COPY_COST, SCATTERED_COPY_COST, OUTPUT_COST, START_COST = 5.0, 14.0, 2.0, 60.0
+COPY_COST = 6.6
+SCATTERED_COPY_COST = 41.0
+OUTPUT_COST = 1.2
+START_COST = 77.0
+#: What LDS hands each lane in a cycle, however many read the same address.
+LANE_BYTES = 5.0
 MAX_MATRIX_BYTES = 40 << 10
 #: A group should have at least this much to move.
 GROUP_BYTES = 6 << 10
@@ -24,7 +29,7 @@ GROUP_BYTES = 6 << 10
 def _bank_cycles(addresses: list[int], width: int) -> int:
     """For one wave's access to LDS: the most distinct words that any of the 32 banks must serve."""
     words = {address // 4 + i for address in addresses for i in range(ceil_div(width, 4))}
-    return max(*Counter(word % 32 for word in words).values(), width // 8)
+    return max(Counter(word % 32 for word in words).values())
 
 
 def group_needs(p: Problem, policy: SmallMatrixPolicy, device: Device) -> Group:
@@ -32,7 +37,9 @@ def group_needs(p: Problem, policy: SmallMatrixPolicy, device: Device) -> Group:
     rows, cols, parts = policy.thread_tile_rows, policy.thread_tile_cols, dtypes.parts(p.value)
     row_threads, col_threads = ceil_div(p.m, rows), ceil_div(p.n, cols)
     team, col_run = row_threads * col_threads, 1 if b.along_k else cols
-    lanes = [(t // team, t // col_threads % row_threads, t % col_threads * col_run) for t in range(32)]
+    lanes = [
+        (t // team, t // col_threads % row_threads, t % col_threads * col_run) for t in range(32)
+    ]
     passes = ceil_div(policy.matrices * team, 32)
     accumulator = dtypes.accumulator(p.value)
 
@@ -41,16 +48,28 @@ def group_needs(p: Problem, policy: SmallMatrixPolicy, device: Device) -> Group:
     instructions += policy.threads // 32 * START_COST
     lds = l2_bytes = 0.0
     for x, staging, size, per_thread, axis in ((p.a, a, p.m, rows, 1), (p.b, b, p.n, cols, 2)):
-        adjacent = policy.unroll_k if staging.along_k else col_run if axis == 2 else 1
-        width = x.size * power_of_two_in(adjacent, staging.pitch, staging.step, WIDEST_ACCESS // x.size)
+        adjacent = (
+            power_of_two_in(policy.unroll_k, p.k, 4)
+            if staging.along_k
+            else col_run
+            if axis == 2
+            else 1
+        )
+        width = x.size * power_of_two_in(
+            adjacent, staging.pitch, staging.step, WIDEST_ACCESS // x.size
+        )
         stride = staging.pitch if staging.along_k else 1
         addresses = [(lane[0] * staging.step + lane[axis] * stride) * x.size for lane in lanes]
         reads = passes * per_thread * p.k * x.size / width
         elements = size * p.k * (policy.matrices if staging.step else 1)
         copies = elements / staging.vector / 32
-        lds += reads * _bank_cycles(addresses, width) + max(copies, elements * x.size / 128)
+        lds += reads * max(_bank_cycles(addresses, width), width / LANE_BYTES) + max(
+            copies, elements * x.size / 128
+        )
         instructions += reads + (x.dtype != accumulator) * passes * per_thread * p.k
-        instructions += copies * (COPY_COST if staging.gap_free else SCATTERED_COPY_COST * len(p.batch))
+        instructions += copies * (
+            COPY_COST if staging.gap_free else SCATTERED_COPY_COST * len(p.batch)
+        )
         l2_bytes += elements * x.size
 
     c_bytes = policy.matrices * p.m * p.n * p.c.size
@@ -106,8 +125,14 @@ def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]
                 unroll_k = q.k if q.k * rows * cols * words <= 256 and q.k <= 32 else 4
                 for stage_c in (True, False):
                     policy = SmallMatrixPolicy(
-                        matrices, threads, rows, cols, unroll_k,
-                        max_rows=max_rows, stage_c=stage_c, transposed=transposed,
+                        matrices,
+                        threads,
+                        rows,
+                        cols,
+                        unroll_k,
+                        max_rows=max_rows,
+                        stage_c=stage_c,
+                        transposed=transposed,
                     )
                     group = group_needs(q, policy, device)
                     if group.lds_bytes > device.lds_bytes // 2:

@@ -16,11 +16,24 @@ from . import gpu_model
 from .choice import Choice
 from .gpu_model import Group
 
-#: Instructions for one load with its address and masks, for one output, for one slab's barrier and
-#: loop, and for a wave's start.
-LOAD_COST, OUTPUT_COST, SLAB_COST, START_COST = 6.0, 4.0, 20.0, 120.0
+#: Instructions for one load with its address and masks, and the factor for one through registers.
+LOAD_COST = 24.0
+REGISTER_PATH_COST = 2.2
+#: Instructions for one output, for one slab's barrier and loop, and for a wave's start.
+OUTPUT_COST = 5.6
+SLAB_COST = 15.0
+START_COST = 61.0
+#: Memory round trips that one slab's barrier and one pass of C through LDS are worth.
+SLAB_DELAY = 0.061
+STAGING_DELAY = 0.14
+#: The exponent by which uneven use of the schedulers slows the arithmetic.
+IMBALANCE = 0.078
+#: The traffic that a ragged end of a row of C is worth.
+RAGGED_ROW_BYTES = 120.0
+#: The fewest cycles of the LDS that one wave's load from global memory takes.
+NARROW_LOAD_COST = 2.0
 #: Cycles of the arithmetic units that converting one wave's values to float64 takes.
-WIDENING_COST = 1.0
+WIDENING_COST = 0.16
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
 
@@ -38,7 +51,7 @@ def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
     suitable = (x for x in ATOMS.values() if x.native_on(device) and x.suits(p))
     atom = next(suitable, None)
     plain_rate = gpu_model.fma_rate(p.value, device)
-    if atom is None or gpu_model.atom_rate(atom, device) < plain_rate:
+    if atom is None or gpu_model.atom_rate(atom, device) < plain_rate / 2:
         return [None]
     return [atom] if gpu_model.atom_rate(atom, device) > 2 * plain_rate else [atom, None]
 
@@ -48,9 +61,9 @@ def _sides(size: int, atom_size: int, fitted: bool) -> list[Side]:
     """Cuts that waste little on `size`. Unless `fitted`, they are powers of two."""
     plain = atom_size == 1
     if plain:
-        waves, atoms = range(1, 33), (1, 2, 4, 8)
+        waves, atoms = range(1, 33), [1, 2, 4, 8]
     else:
-        waves, atoms = range(1, 9), tuple(range(1, 80 // atom_size + 1))
+        waves, atoms = range(1, 9), list(range(1, 80 // atom_size + 1))
     sides = [Side(w * a * atom_size, w, a) for w in waves for a in atoms]
     sides = [x for x in sides if min(size, 8) <= x.tile <= 256 and x.tile % 4 == 0]
     if not fitted:
@@ -125,10 +138,12 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
         loads = ceil_div(tile * policy.tile_k // vector, threads)
         through_registers = alignment < max(vector * x.size, 4)
         synchronous |= through_registers
-        instructions += waves * slabs * loads * LOAD_COST * (6 if through_registers else 1)
+        instructions += (
+            waves * slabs * loads * LOAD_COST * (REGISTER_PATH_COST if through_registers else 1)
+        )
         registers += loads * (10 if vector > 1 else 1) if through_registers else min(loads, 8)
         l2_bytes += size / ceil_div(size, tile) * k * x.size * (1 if x.contiguous(size, p.k) else 4)
-        lds += waves * slabs * loads * max(vector * x.size / 4, 1)
+        lds += waves * slabs * loads * max(vector * x.size / 4, NARROW_LOAD_COST)
 
         # Values that one lane reads from LDS for one step.
         values = per_thread * atom.k // atom_share if atom else per_thread
@@ -137,18 +152,28 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
         reads = values * x.size / (WIDEST_ACCESS if wide else x.size)
         instructions += waves * steps * (reads + converted * values * parts)
         lds += waves * steps * max(reads, values * x.size / (4 if atom else 8))
-        arithmetic += waves * steps * values * parts * WIDENING_COST * (converted and lane.itemsize == 8)
+        arithmetic += (
+            waves * steps * values * parts * WIDENING_COST * (converted and lane.itemsize == 8)
+        )
         fragment = values * parts * (atom.input if atom else lane).itemsize // 4
         registers += fragment * 3 // 2 if atom else fragment * (3 if along_k else 2)
 
     outputs = p.m / ceil_div(p.m, policy.tile_m) * p.n / ceil_div(p.n, policy.tile_n)
     l2_bytes += outputs * p.c.size * (1 if p.c.col == 1 else 4)
+    # Rows of C that start or end inside a 32-byte sector share it with another tile.
+    ragged = policy.tile_n < p.n and p.c.alignment(*p.c.batch, p.c.row, policy.tile_n) < 16
+    l2_bytes += ragged * min(policy.tile_m, p.m) * RAGGED_ROW_BYTES
     lds += policy.stage_c * outputs * max(p.c.size, 2) / 40
     ahead = 1 if synchronous else max(policy.stages - 1, 1)
     hidden = max(arithmetic, instructions / 4) / gpu_model.MEMORY_LATENCY * (policy.stages > 1)
     round_trips = 1.3 + max((slabs - 1) / ahead - hidden, 0)
+    round_trips += slabs * SLAB_DELAY + policy.stage_c * STAGING_DELAY
     lds_bytes = register_tiled.lds_bytes(p, policy)
-    return Group(threads, registers, lds_bytes, arithmetic, lds, instructions, l2_bytes, round_trips)
+    # Waves come in fours, one for each scheduler. A group with fewer leaves some underused.
+    arithmetic *= (round_up(waves, 4) / waves) ** IMBALANCE
+    return Group(
+        threads, registers, lds_bytes, arithmetic, lds, instructions, l2_bytes, round_trips
+    )
 
 
 def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
@@ -158,7 +183,9 @@ def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int
     return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 
-def _tilings(p: Problem, device: Device, atom: Atom | None, fitted: bool) -> list[tuple[Side, Side]]:
+def _tilings(
+    p: Problem, device: Device, atom: Atom | None, fitted: bool
+) -> list[tuple[Side, Side]]:
     """The most promising pairs of cuts, by padded arithmetic, LDS reads and traffic."""
     m, n, lanes = (atom.m, atom.n, atom.lanes) if atom else (1, 1, 1)
     accumulator = atom.accumulator.itemsize * dtypes.parts(p.value) if atom else 0
@@ -170,7 +197,10 @@ def _tilings(p: Problem, device: Device, atom: Atom | None, fitted: bool) -> lis
         sum_registers = rows.tile * cols.tile * sum_bytes // threads // 4
         if not 24 <= threads <= min(512, device.max_group_size):
             continue
-        if sum_registers > 0.63 * gpu_model.max_registers(device) or sum_registers * threads > 40000:
+        if (
+            sum_registers > 0.63 * gpu_model.max_registers(device)
+            or sum_registers * threads > 40000
+        ):
             continue
         tiles = ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
         reads = (1 / (rows.atoms * m) + 1 / (cols.atoms * n)) * p.a.size / (128 if atom else 256)
@@ -186,9 +216,9 @@ def _depths(p: Problem, atom: Atom | None, fitted: bool) -> Iterator[tuple[int, 
     unit = max(atom.k if atom else 4, WIDEST_ACCESS // min(p.a.size, p.b.size))
     if fitted and p.k * p.a.size <= 512:
         yield round_up(p.k, unit), 1
-    for line_bytes, stages in ((64, 3), (128, 2), (128, 3)):
+    for line_bytes, stages in ((64, 3), (128, 2), (128, 3), (128, 4), (256, 2)):
         tile_k = round_up(line_bytes // min(p.a.size, 8), unit)
-        if ceil_div(p.k, tile_k) >= stages or (not fitted and stages == 2):
+        if ceil_div(p.k, tile_k) >= stages or (not fitted and line_bytes == 64):
             yield tile_k, stages
 
 
@@ -210,7 +240,10 @@ def candidates(
             if group.registers > gpu_model.max_registers(device) or not resident:
                 continue
             tiles = p.items * ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
-            for slices in {k_batch or 1, k_batch or gpu_model.useful_slices(p, device, tiles, resident)}:
+            for slices in {
+                k_batch or 1,
+                k_batch or gpu_model.useful_slices(p, device, tiles, resident),
+            }:
                 reason = (
                     f"{rows.tile}x{cols.tile} tiles with {atom.name if atom else 'plain multiply-adds'}"
                     f" rank first by traffic, occupancy ({resident} groups a unit) and waves"

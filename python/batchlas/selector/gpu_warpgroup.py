@@ -13,8 +13,10 @@ from .choice import Choice
 
 #: Multiply-adds of wgmma in one cycle of one unit, at the clock that its power draw leaves.
 RATE = 3500.0
-#: Cycles for a warpgroup to write one column of its tile, and for a launch to get going.
-COLUMN_CYCLES, START_CYCLES = 6.0, 2500.0
+#: Cycles for a warpgroup to turn to a new tile, to write one column of it, and to get going.
+TILE_CYCLES = 950.0
+COLUMN_CYCLES = 8.9
+START_CYCLES = 2500.0
 
 POLICIES = (
     *(WarpgroupPolicy(128, 256, 4, cluster) for cluster in (1, 2)),
@@ -41,11 +43,12 @@ def estimate(p: Problem, policy: WarpgroupPolicy, device: Device) -> float:
     rows, cols = p.m / ceil_div(p.m, tile_m), p.n / ceil_div(p.n, tile_n)
     l2_bytes = (rows + cols / policy.cluster) * p.k * 2 + rows * cols * p.c.size
     each = gpu_model.overlapped(
-        max(arithmetic, waiting) + tile_n * COLUMN_CYCLES / resident**2,
-        l2_bytes / gpu_model.L2_BYTES,
+        max(arithmetic, waiting) + (TILE_CYCLES + tile_n * COLUMN_CYCLES) / resident,
+        l2_bytes / gpu_model.L2_BYTES / 2,
         p.bytes_moved / max(tiles, device.units) / gpu_model.DRAM_BYTES,
     )
-    return START_CYCLES + rounds * each
+    # The groups of a cluster wait for each other at every stage, which short sums do not repay.
+    return START_CYCLES + rounds * (each + (policy.cluster - 1) * TILE_CYCLES)
 
 
 def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]:
