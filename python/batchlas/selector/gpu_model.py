@@ -1,8 +1,8 @@
 """How long a launch takes on a GPU, from what one of its work-groups needs.
 
 A compute unit's resources work in parallel, so the busiest sets the pace, provided that enough
-groups are resident to hide each one's latency. Times are in cycles. The constants here and beside each
-mainloop's candidates are fitted to timings on Hopper.
+groups are resident to hide each one's latency. Times are in cycles. The constants here, and beside
+each mainloop's candidates, are effective values fitted to timings on Hopper.
 """
 
 from dataclasses import dataclass
@@ -16,22 +16,22 @@ from ..problem import Problem
 
 #: What one compute unit moves or issues in one cycle.
 DRAM_BYTES = 17.0
-L2_BYTES = 27.0
+L2_BYTES = 24.0
 LDS_BYTES = 128.0
-INSTRUCTIONS = 2.8
+INSTRUCTIONS = 2.7
 #: Multiply-adds of mma.sync in one cycle, times the bytes of one operand.
-MMA_BYTES = 1500.0
+MMA_BYTES = 1000.0
 #: The share of their peak that float32 multiply-adds reach.
-FMA_SHARE = 0.87
-MEMORY_LATENCY = 560.0
+FMA_SHARE = 0.97
+MEMORY_LATENCY = 550.0
 #: Between two groups' starts on one unit.
-GROUP_START = 230.0
+GROUP_START = 260.0
 LAUNCH = 4000.0
 #: A wave on its own issues an instruction once in so many cycles.
-LONE_WAVE_CYCLES = 1.8
+LONE_WAVE_CYCLES = 1.7
 #: The orders of the norms that combine busy resources, and throughput with latency.
-OVERLAP = 3.4
-HIDING = 1.3
+OVERLAP = 4.7
+HIDING = 1.2
 MAX_RESIDENT_GROUPS = 32
 
 

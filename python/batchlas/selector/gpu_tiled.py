@@ -1,4 +1,4 @@
-"""Register-tiled policies for a GPU: tiles fitted to the sizes, and the atoms that suit the type."""
+"""Register-tiled policies for a GPU: tiles fitted to the sizes, and atoms that suit the type."""
 
 import functools
 import itertools
@@ -17,23 +17,23 @@ from .choice import Choice
 from .gpu_model import Group
 
 #: Instructions for one load with its address and masks, and the factor for one through registers.
-LOAD_COST = 24.0
-REGISTER_PATH_COST = 2.2
+LOAD_COST = 30.0
+REGISTER_PATH_COST = 2.0
 #: Instructions for one output, for one slab's barrier and loop, and for a wave's start.
-OUTPUT_COST = 5.6
+OUTPUT_COST = 4.7
 SLAB_COST = 15.0
-START_COST = 61.0
+START_COST = 100.0
 #: Memory round trips that one slab's barrier and one pass of C through LDS are worth.
-SLAB_DELAY = 0.061
+SLAB_DELAY = 0.082
 STAGING_DELAY = 0.14
 #: The exponent by which uneven use of the schedulers slows the arithmetic.
-IMBALANCE = 0.078
+IMBALANCE = 0.067
 #: The traffic that a ragged end of a row of C is worth.
-RAGGED_ROW_BYTES = 120.0
+RAGGED_ROW_BYTES = 110.0
 #: The fewest cycles of the LDS that one wave's load from global memory takes.
-NARROW_LOAD_COST = 2.0
+NARROW_LOAD_COST = 2.2
 #: Cycles of the arithmetic units that converting one wave's values to float64 takes.
-WIDENING_COST = 0.16
+WIDENING_COST = 0.14
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
 
@@ -245,7 +245,7 @@ def candidates(
                 k_batch or gpu_model.useful_slices(p, device, tiles, resident),
             }:
                 reason = (
-                    f"{rows.tile}x{cols.tile} tiles with {atom.name if atom else 'plain multiply-adds'}"
+                    f"{rows.tile}x{cols.tile} tiles with {policy.atom or 'plain multiply-adds'}"
                     f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
                 )
                 yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
