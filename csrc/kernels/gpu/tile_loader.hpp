@@ -118,16 +118,15 @@ class TileLoader {
     return stage + line * line_stride + first * element_stride;
   }
 
- public:
-  // `rows` and `depth` are how much of the slab lies inside the matrix.
-  BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
+  template <bool Edge>
+  BL_INLINE void start_loads(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
     const Matrix<T> source = along_k ? slab : slab.transposed();
     for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
       int valid = vector;
-      if constexpr (along_k ? MaskK : MaskRows) {
+      if constexpr (Edge && (along_k ? MaskK : MaskRows)) {
         valid = least(most((along_k ? depth : rows) - first - along, 0), vector);
       }
-      if constexpr (along_k ? MaskRows : MaskK) {
+      if constexpr (Edge && (along_k ? MaskRows : MaskK)) {
         if (line >= (along_k ? rows : depth) - down) valid = 0;
       }
       const Scalar<T>* from = source.from(line, first).at(down, along);
@@ -138,6 +137,16 @@ class TileLoader {
         pending_[i].start(from, valid);
       }
     });
+  }
+
+ public:
+  // `rows` and `depth` are how much of the slab lies inside the matrix.
+  BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
+    if (asynchronous && (!MaskRows || rows == Rows) && (!MaskK || depth == Depth)) {
+      start_loads<false>(slab, rows, depth, stage);
+    } else {
+      start_loads<true>(slab, rows, depth, stage);
+    }
   }
 
   BL_INLINE void finish(Scalar<T>* stage) const {

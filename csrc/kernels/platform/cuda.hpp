@@ -102,13 +102,15 @@ BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
 #if __CUDA_ARCH__ >= 800
   const u64 source = __cvta_generic_to_global(from);
   if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(lds_address(to_lds)),
-                 "l"(source), "r"(valid_bytes)
-                 : "memory");
+    asm volatile(
+        "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(lds_address(to_lds)),
+        "l"(source), "r"(valid_bytes)
+        : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(lds_address(to_lds)),
-                 "l"(source), "n"(Bytes), "r"(valid_bytes)
-                 : "memory");
+    asm volatile(
+        "cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(lds_address(to_lds)),
+        "l"(source), "n"(Bytes), "r"(valid_bytes)
+        : "memory");
   }
 #else
   struct alignas(Bytes) Chunk {

@@ -62,7 +62,7 @@ def _pattern(dtype: dtypes.DType, seed: int) -> np.ndarray:
     return values
 
 
-def _operands(case: Case, library: Library, total_bytes: int) -> tuple[Any, Any, Any]:
+def operands(case: Case, library: Library, total_bytes: int) -> tuple[Any, Any, Any]:
     a, b, c = case.storage(total_bytes)
     storage = (library.filled(shape, _pattern(case.dtype, i)) for i, shape in enumerate((a, b)))
     return (*case.views(*storage), library.filled(c, _pattern(case.dtype, 0)))
@@ -121,7 +121,7 @@ def measure(
     data, skipped = {}, {}
     for library in libraries:
         try:
-            data[library.name] = _operands(case, library, total_bytes)
+            data[library.name] = operands(case, library, total_bytes)
         except TypeError:
             skipped[library.name] = "lacks the type"
     home = next((library for library in libraries if library.name in data), None)

@@ -20,7 +20,7 @@ L2_BYTES = 24.0
 LDS_BYTES = 128.0
 INSTRUCTIONS = 2.7
 #: Multiply-adds of mma.sync in one cycle, times the bytes of one operand.
-MMA_BYTES = 1000.0
+MMA_BYTES = 1600.0
 #: The share of their peak that float32 multiply-adds reach.
 FMA_SHARE = 0.97
 MEMORY_LATENCY = 550.0

@@ -52,7 +52,8 @@ def estimate(p: Problem, policy: WarpgroupPolicy, device: Device) -> float:
 
 
 def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]:
-    if warpgroup.obstacle(p, device):
+    # Small products only stream memory, which many short-lived groups do better than resident ones.
+    if warpgroup.obstacle(p, device) or (p.k <= 128 and p.m * p.n <= 1 << 15):
         return
     for upright in POLICIES:
         policy = replace(upright, transposed=transposed)

@@ -1,0 +1,42 @@
+"""Compares the selector's choice on an NVIDIA GPU with every candidate that it ranks.
+
+The shapes are the first of the random suite, to which the model was not fitted.
+Usage: selector_search.py [COUNT]
+"""
+
+import functools
+import multiprocessing
+import statistics
+import sys
+
+import batchlas as bl
+from batchlas import program
+from batchlas.backends import cuda
+from batchlas.bench import measure
+from batchlas.bench.cases import SUITES
+from batchlas.bench.libraries import Torch
+from batchlas.selector import gpu
+
+
+def main(count: str = "12") -> None:
+    library, ratios = Torch("cuda"), []
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for case in SUITES["random"][: int(count)]:
+            arrays = measure.operands(case, library, 600 * 10**6)
+            plan = bl.plan(*arrays)
+            p, device = plan.problem, plan.device
+            choices = [gpu.finished(p, device, x) for x in gpu.candidates(p, device)]
+            times = dict.fromkeys([(plan.policy, plan.k_batch)], 0.0)
+            times |= {(x.policy, x.k_batch): 0.0 for x in choices}
+            launches = [x for how in times for x in program.build(p, *how, device).launches]
+            pool.starmap(cuda.compile_kernel, {(x.kernel, device) for x in launches}, 1)
+            for policy, k_batch in times:
+                run = functools.partial(bl.matmul, *arrays, policy=policy, k_batch=k_batch)
+                times[policy, k_batch] = min(measure.seconds_for(run, library, 4) for _ in range(2))
+            ratios.append(times[plan.policy, plan.k_batch] / min(times.values()))
+            print(f"{case.name}: {ratios[-1]:.2f} times the best of {len(times)}", flush=True)
+    print(f"geometric mean {statistics.geometric_mean(ratios):.3f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
