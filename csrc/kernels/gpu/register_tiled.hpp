@@ -205,7 +205,10 @@ struct RegisterTiled {
       commit_copies();
     };
     const auto finish = [&](int slab, int stage) BL_LAMBDA {
-      if (slab < slabs) load_a.finish(stage_a(stage)), load_b.finish(stage_b(stage));
+      if (slab < slabs) {
+        load_a.finish(depth(slab), stage_a(stage));
+        load_b.finish(depth(slab), stage_b(stage));
+      }
     };
 
     BL_UNROLL

@@ -30,6 +30,8 @@ struct StraddlingLoad {
     high = skip + valid_bytes > widest_access ? chunks[1] : Words{};
   }
 
+  // Unless ZeroTail, elements past the valid ones are whatever followed them in memory.
+  template <bool ZeroTail>
   BL_INLINE Run<T, count> finish() const {
     u32 words[8];
     BL_UNROLL
@@ -43,9 +45,10 @@ struct StraddlingLoad {
     Run<T, count> run;
     BL_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const int dropped_bits = 8 * least(most(4 * i + 4 - valid_bytes, 0), 4);
-      run.words[i] = u32((u64(words[i + 1]) << 32 | words[i]) >> (skip % 4 * 8)) &
-                     u32(u64(~0u) >> dropped_bits);
+      run.words[i] = (u64(words[i + 1]) << 32 | words[i]) >> (skip % 4 * 8);
+      if constexpr (ZeroTail) {
+        run.words[i] &= u64(~0u) >> 8 * least(most(4 * i + 4 - valid_bytes, 0), 4);
+      }
     }
     return run;
   }
@@ -57,12 +60,16 @@ struct PlainLoad {
   BL_INLINE void start(const Scalar<T>* from, int valid) {
     run = load_run<N, Alignment>(from, valid);
   }
-  BL_INLINE Run<T, N> finish() const { return run; }
+  template <bool>
+  BL_INLINE Run<T, N> finish() const {
+    return run;
+  }
 };
 
 // The slab is Rows by Depth, and element (i, k) goes to i * RowStride + k * KStride. What lies
-// outside the matrix becomes zero. `start` begins the loads and `finish` completes them, apart
-// from asynchronous copies, so that arithmetic in between hides their latency.
+// past K becomes zero; rows outside the matrix may hold anything, since no output uses them.
+// `start` begins the loads and `finish` completes them, apart from asynchronous copies, so that
+// arithmetic in between hides their latency.
 template <class T, int Rows, int Depth, int RowStride, int KStride, Access Source, bool MaskRows,
           bool MaskK, int Threads>
 class TileLoader {
@@ -139,6 +146,22 @@ class TileLoader {
     });
   }
 
+  template <bool ZeroTail>
+  BL_INLINE void finish_loads(Scalar<T>* stage) const {
+    if constexpr (!asynchronous) {
+      for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
+        const auto run = pending_[i].template finish<ZeroTail>();
+        Scalar<T>* to = in_lds(in_lds(stage, line, first), down, along);
+        if constexpr (wide_in_lds) {
+          store_run<widest_access>(to, run);
+        } else {
+          BL_UNROLL
+          for (int e = 0; e < vector; ++e) to[e * element_stride] = run.get(e);
+        }
+      });
+    }
+  }
+
  public:
   // `rows` and `depth` are how much of the slab lies inside the matrix.
   BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
@@ -149,18 +172,11 @@ class TileLoader {
     }
   }
 
-  BL_INLINE void finish(Scalar<T>* stage) const {
-    if constexpr (!asynchronous) {
-      for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
-        const auto run = pending_[i].finish();
-        Scalar<T>* to = in_lds(in_lds(stage, line, first), down, along);
-        if constexpr (wide_in_lds) {
-          store_run<widest_access>(to, run);
-        } else {
-          BL_UNROLL
-          for (int e = 0; e < vector; ++e) to[e * element_stride] = run.get(e);
-        }
-      });
+  BL_INLINE void finish(int depth, Scalar<T>* stage) const {
+    if (along_k && MaskK && depth < Depth) {
+      finish_loads<true>(stage);
+    } else {
+      finish_loads<false>(stage);
     }
   }
 };

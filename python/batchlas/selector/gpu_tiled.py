@@ -50,8 +50,11 @@ def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
     """The best matrix instruction for the type, and the plain multiply-add where it could win."""
     suitable = (x for x in ATOMS.values() if x.native_on(device) and x.suits(p))
     atom = next(suitable, None)
-    if atom and atom.input.itemsize > dtypes.real_part(p.value).itemsize and atom.k == 8:
-        atom = next(suitable)  # widened operands take registers, so the shallower one is faster
+    if atom and (atom.input, atom.k) == (dtypes.float64, 8):
+        # The shallower one needs fewer registers for widened operands, and pads a short K less.
+        widened = dtypes.real_part(p.value) != dtypes.float64
+        if widened or round_up(p.k, 4) < 0.95 * round_up(p.k, 8):
+            atom = next(suitable)
     plain_rate = gpu_model.fma_rate(p.value, device)
     if atom is None or gpu_model.atom_rate(atom, device) < plain_rate / 2:
         return [None]
@@ -218,8 +221,12 @@ def _depths(p: Problem, atom: Atom | None, fitted: bool) -> Iterator[tuple[int, 
     unit = max(atom.k if atom else 4, WIDEST_ACCESS // min(p.a.size, p.b.size))
     if fitted and p.k * p.a.size <= 512:
         yield round_up(p.k, unit), 1
+    # Loads that pass through registers run one slab ahead, however many stages there are.
+    operands = ((p.a, p.m, p.k), (p.b, p.k, p.n))
+    through_registers = any(x.line_alignment(rows, cols) < 4 for x, rows, cols in operands)
     # More stages come first, to win where the estimates tie.
-    for line_bytes, stages in [(128, 4), (128, 3), (128, 2), (64, 3)] + [(256, 2)] * fitted:
+    rings = [(128, 2), (64, 2)] if through_registers else [(128, 3), (128, 2), (64, 3)]
+    for line_bytes, stages in rings + [(256, 2)] * fitted:
         tile_k = round_up(line_bytes // min(p.a.size, 8), unit)
         if ceil_div(p.k, tile_k) >= stages or (not fitted and line_bytes == 64):
             yield tile_k, stages
