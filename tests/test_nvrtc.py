@@ -31,6 +31,7 @@ def compiles(p, policy, k_batch, device):
         (10**3, 100, 100, 100, "complex128"),
         (10, 1000, 1000, 1000, "float32"),
         (10, 2048, 2048, 2048, "bfloat16"),
+        (1, 1100, 40, 600, "float32"),
         (1, 1, 1, 10**7, "float64"),
     ],
     ids=str,
@@ -44,7 +45,7 @@ def test_the_selectors_kernels_compile(device, case):
 @pytest.mark.parametrize("atom", ATOMS.values(), ids=lambda x: x.name)
 def test_every_atom_compiles_for_its_first_architecture(atom):
     device = next(gpu for gpu in GPUS if atom.native_on(gpu))
-    policy = bl.RegisterTilePolicy(32, 32, 32, 4, lds_pad=16, atom=atom.name)
+    policy = bl.RegisterTilePolicy(32, 32, 32, 4, lds_pad=16, resident_groups=32, atom=atom.name)
     assert compiles(replace(problem(2, 50, 60, 70, atom.input), allow_tf32=True), policy, 1, device)
 
 

@@ -1,5 +1,6 @@
 """Back ends compile, load and launch kernels on one kind of runtime."""
 
+import re
 from collections.abc import Callable
 from typing import Protocol
 
@@ -27,7 +28,7 @@ class CompileError(RuntimeError):
     """A kernel did not compile. `source` and `log` hold the details, for a bug report."""
 
     def __init__(self, device: Device, source: str, log: str) -> None:
-        lines = [line.strip() for line in log.splitlines() if line.strip()]
-        cause = next((line for line in lines if "error:" in line), lines[-1])
+        lines = [line.strip() for line in log.splitlines() if line.strip(" \0")]
+        cause = next((line for line in lines if re.search(r"error *:", line)), lines[-1])
         super().__init__(f"a kernel for {device.name} did not compile: {cause[:300]}")
         self.source, self.log = source, log

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .. import dtypes, launch
-from ..arithmetic import ceil_div, power_of_two_in, round_up
+from ..arithmetic import ceil_div, clamp, power_of_two_in, round_up
 from ..atoms import ATOMS
 from ..device import Device
 from ..dtypes import KERNEL_NAMES
@@ -152,6 +152,8 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         transpose_c=traits.transpose_c,
     )
     fixed = policy.fixed_sizes
+    # ptxas refuses matrix instructions under a limit of fewer than about 64 registers.
+    most_resident = (1024 if policy.atom else 2048) // round_up(policy.threads_per_group, 32)
     return launch.build(
         p,
         device,
@@ -168,5 +170,5 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         ),
         lds_bytes=lds_bytes(p, policy),
         wave_size=wave_size,
-        resident_groups=policy.resident_groups,
+        resident_groups=clamp(policy.resident_groups, 1, most_resident),
     )

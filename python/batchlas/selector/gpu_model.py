@@ -15,23 +15,23 @@ from ..dtypes import DType
 from ..problem import Problem
 
 #: What one compute unit moves or issues in one cycle.
-DRAM_BYTES = 17.0
-L2_BYTES = 24.0
+DRAM_BYTES = 14.0
+L2_BYTES = 23.0
 LDS_BYTES = 128.0
-INSTRUCTIONS = 2.7
+INSTRUCTIONS = 2.5
 #: Multiply-adds of mma.sync in one cycle, times the bytes of one operand.
 MMA_BYTES = 1600.0
 #: The share of their peak that float32 multiply-adds reach.
-FMA_SHARE = 0.97
-MEMORY_LATENCY = 550.0
+FMA_SHARE = 0.94
+MEMORY_LATENCY = 1000.0
 #: Between two groups' starts on one unit.
 GROUP_START = 260.0
 LAUNCH = 4000.0
 #: A wave on its own issues an instruction once in so many cycles.
-LONE_WAVE_CYCLES = 1.7
+LONE_WAVE_CYCLES = 1.2
 #: The orders of the norms that combine busy resources, and throughput with latency.
-OVERLAP = 4.7
-HIDING = 1.2
+OVERLAP = 6.7
+HIDING = 1.1
 MAX_RESIDENT_GROUPS = 32
 
 
@@ -83,7 +83,8 @@ class Group:
         return min(
             MAX_RESIDENT_GROUPS,
             most_threads // threads,
-            65536 // (round_up(self.registers, 8) * threads),
+            # Each of the four schedulers has its own 512 registers for a lane.
+            4 * (512 // round_up(self.registers, 8)) * 32 // threads,
             (device.lds_bytes + 1024) // (self.lds_bytes + 1024),
         )
 

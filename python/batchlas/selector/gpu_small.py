@@ -15,12 +15,12 @@ from .gpu_model import Group
 
 #: Instructions for one copy, for one with its own address to work out, for one output, and for a
 #: wave's start.
-COPY_COST = 5.3
+COPY_COST = 5.1
 SCATTERED_COPY_COST = 40.0
 OUTPUT_COST = 1.2
-START_COST = 82.0
+START_COST = 91.0
 #: What LDS hands each lane in a cycle, however many read the same address.
-LANE_BYTES = 3.6
+LANE_BYTES = 4.3
 MAX_MATRIX_BYTES = 40 << 10
 #: A group should have at least this much to move.
 GROUP_BYTES = 6 << 10

@@ -17,23 +17,25 @@ from .choice import Choice
 from .gpu_model import Group
 
 #: Instructions for one load with its address and masks, and the factor for one through registers.
-LOAD_COST = 30.0
-REGISTER_PATH_COST = 2.0
+LOAD_COST = 27.0
+REGISTER_PATH_COST = 1.9
 #: Instructions for one output, for one slab's barrier and loop, and for a wave's start.
 OUTPUT_COST = 4.7
-SLAB_COST = 15.0
-START_COST = 100.0
+SLAB_COST = 14.0
+START_COST = 110.0
 #: Memory round trips that one slab's barrier and one pass of C through LDS are worth.
-SLAB_DELAY = 0.082
+SLAB_DELAY = 0.092
 STAGING_DELAY = 0.14
 #: The exponent by which uneven use of the schedulers slows the arithmetic.
-IMBALANCE = 0.067
+IMBALANCE = 0.065
 #: The traffic that a ragged end of a row of C is worth.
-RAGGED_ROW_BYTES = 110.0
+RAGGED_ROW_BYTES = 190.0
 #: The fewest cycles of the LDS that one wave's load from global memory takes.
 NARROW_LOAD_COST = 2.2
 #: Cycles of the arithmetic units that converting one wave's values to float64 takes.
 WIDENING_COST = 0.14
+#: Kernels with matrix instructions spill when they are held to fewer.
+ATOM_REGISTERS = 88
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
 
@@ -126,7 +128,9 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     steps = ceil_div(k, atom.k if atom else 1)
     lane = atom.accumulator if atom else dtypes.real_part(dtypes.accumulator(p.value))
     sums = policy.thread_tile_rows * policy.thread_tile_cols
-    registers = 32 + sums * parts * lane.itemsize // 4
+    # With one slab, nothing that loading needs stays live during the arithmetic.
+    loops = slabs > 1
+    registers = (32 if loops else 20) + sums * parts * lane.itemsize // 4
 
     products = waves * 32 * sums * parts**2 * steps * (atom.k if atom else 1)
     rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
@@ -146,7 +150,9 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
         instructions += (
             waves * slabs * loads * LOAD_COST * (REGISTER_PATH_COST if through_registers else 1)
         )
-        registers += loads * (10 if vector > 1 else 1) if through_registers else min(loads, 8)
+        registers += (
+            loads * (10 if vector > 1 else 1) if through_registers else min(loads, 8) * loops
+        )
         l2_bytes += size / ceil_div(size, tile) * k * x.size * (1 if x.contiguous(size, p.k) else 4)
         lds += waves * slabs * loads * max(vector * x.size / 4, NARROW_LOAD_COST)
 
@@ -161,7 +167,7 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
             waves * steps * values * parts * WIDENING_COST * (converted and lane.itemsize == 8)
         )
         fragment = values * parts * (atom.input if atom else lane).itemsize // 4
-        registers += fragment * 3 // 2 if atom else fragment * (3 if along_k else 2)
+        registers += fragment * (2 + loops) // 2 if atom else fragment * (3 if along_k else 2)
 
     outputs = p.m / ceil_div(p.m, policy.tile_m) * p.n / ceil_div(p.n, policy.tile_n)
     l2_bytes += outputs * p.c.size * (1 if p.c.col == 1 else 4)
@@ -170,6 +176,7 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     l2_bytes += ragged * min(policy.tile_m, p.m) * RAGGED_ROW_BYTES
     lds += policy.stage_c * outputs * max(p.c.size, 2) / 40
     ahead = 1 if synchronous else max(policy.stages - 1, 1)
+    registers = max(registers, ATOM_REGISTERS) if atom else registers
     hidden = max(arithmetic, instructions / 4) / gpu_model.MEMORY_LATENCY * (policy.stages > 1)
     round_trips = 1.3 + max((slabs - 1) / ahead - hidden, 0)
     round_trips += slabs * SLAB_DELAY + policy.stage_c * STAGING_DELAY

@@ -14,8 +14,8 @@ from .choice import Choice
 #: Multiply-adds of wgmma in one cycle of one unit, at the clock that its power draw leaves.
 RATE = 3500.0
 #: Cycles for a warpgroup to turn to a new tile, to write one column of it, and to get going.
-TILE_CYCLES = 1400.0
-COLUMN_CYCLES = 10.0
+TILE_CYCLES = 1500.0
+COLUMN_CYCLES = 9.8
 START_CYCLES = 2500.0
 
 POLICIES = (
