@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -18,6 +19,10 @@ ALL_TYPES = [dtype.name for dtype in dtypes.KERNEL_NAMES]
 GUARD = 64
 
 H100 = bl.Device("H100", "sm_90", 132, (32,), 1024, 227 << 10, 50 << 20)
+AVX2 = bl.Device("AVX2", "x86", 8, (4, 8, 16, 32, 64), 8192, 256 << 10, 512 << 10, vector_bytes=32)
+AVX512 = replace(
+    AVX2, name="AVX-512", units=96, vector_bytes=64, features=frozenset({"avx512_bf16"})
+)
 GPUS = [
     bl.Device("T4", "sm_75", 40, (32,), 1024, 64 << 10, 4 << 20),
     bl.Device("A100", "sm_80", 108, (32,), 1024, 163 << 10, 40 << 20),

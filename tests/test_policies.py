@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 import batchlas as bl
-from batchlas import CpuPolicy, DotPolicy, RegisterTilePolicy, SmallMatrixPolicy, TileGemmTraits
+from batchlas import (
+    CpuPolicy,
+    DotPolicy,
+    RegisterTilePolicy,
+    SmallMatrixPolicy,
+    TileGemmTraits,
+    selector,
+)
 from batchlas.atoms import ATOMS
-from support import check, gemm, matmul, operand, operands, plan
+from support import AVX512, check, gemm, matmul, operand, operands, plan
 
 LAYOUT_PAIRS = [("dense", "dense"), ("transposed", "transposed"), ("sliced", "stepped")]
 
@@ -239,6 +246,14 @@ def test_dot(policy, layouts, k, dtype):
 )
 def test_cpu_schedule(policy, dtype, size, layouts):
     check(*operands((3,), *size, dtype, layouts), layouts[0], policy=policy)
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "complex128"])
+@pytest.mark.parametrize("size", [(400, 13, 11, 9), (300, 49, 65, 33), (1, 130, 529, 600)], ids=str)
+def test_the_policies_for_avx512_on_any_cpu(dtype, size):
+    a, b = operands(size[:1], *size[1:], dtype, ("dense", "transposed"))
+    check(a, b, policy=selector.choose(plan(a, b).problem, AVX512).policy)
 
 
 @pytest.mark.only("cpu")

@@ -1,23 +1,17 @@
 """The selector, on devices that are only described."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batchlas as bl
 from batchlas import dtypes, program, selector
-from support import ALL_TYPES, GPUS, H100, problem
+from support import ALL_TYPES, AVX2, AVX512, GPUS, H100, problem
 
 pytestmark = pytest.mark.deviceless
 
 MAX_1550 = bl.Device("Max 1550", "intel", 64, (16, 32), 1024, 128 << 10, 192 << 20)
 ARC = bl.Device("Arc A770", "intel", 32, (8, 16, 32), 1024, 64 << 10, 16 << 20, has_float64=False)
-AVX2 = bl.Device("AVX2", "x86", 8, (4, 8, 16, 32, 64), 8192, 256 << 10, 512 << 10, vector_bytes=32)
-AVX512 = replace(
-    AVX2, name="AVX-512", units=96, vector_bytes=64, features=frozenset({"avx512_bf16"})
-)
 
 sizes = st.one_of(st.integers(1, 40), st.integers(1, 3000), st.sampled_from([64, 512, 10**6]))
 

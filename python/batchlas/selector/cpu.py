@@ -23,6 +23,8 @@ BLOCKS_THAT_REPAY = 256
 MAX_FIXED_B_BYTES = 160 << 10
 MAX_FIXED_ROWS = 256
 BLOCK_STEPS = 256
+#: Multiply-adds in a loop's body. Compile time grows steeply beyond this.
+MAX_UNROLLED = 100
 #: With so few rows of A, packing a large B costs more than it saves.
 THIN_ROWS = 18
 
@@ -101,13 +103,21 @@ def _atom(p: Problem, device: Device) -> str | None:
     return None
 
 
+def _unroll(p: Problem, rows: int, vectors: int) -> int:
+    products = rows * vectors * dtypes.parts(p.value) ** 2
+    return next(steps for steps in (8, 4, 2, 1) if steps * products <= MAX_UNROLLED or steps == 1)
+
+
 def _cache_blocked(p: Problem, lanes: int, rows: int, vectors: int, atom: str | None) -> CpuPolicy:
     """Blocks for any size: a panel of B stays in L1 while a band of A goes by from L2."""
     size, panel = dtypes.accumulator(p.value).itemsize, lanes * vectors
     block_n = round_up((512 << 10) // BLOCK_STEPS // size, panel)
     block_k = BLOCK_STEPS * cpu_model.depth(atom)
     band_rows, block_m = round_up(48, rows), round_up(512, rows)
-    return CpuPolicy(lanes, rows, vectors, band_rows, block_m, block_n, block_k, 8, atom=atom)
+    unroll_k = _unroll(p, rows, vectors)
+    return CpuPolicy(
+        lanes, rows, vectors, band_rows, block_m, block_n, block_k, unroll_k, atom=atom
+    )
 
 
 def _general(p: Problem, device: Device) -> CpuPolicy:
@@ -125,7 +135,8 @@ def _tiles(p: Problem, device: Device, lanes: int, fixed: bool) -> Iterator[tupl
             for rows in range(1, min(_tallest(p, device, vectors), p.m) + 1):
                 yield rows, vectors
         return
-    for vectors in (1, 2, 3, 4):
+    # One complex vector already fills the ports, and each further width costs compile time.
+    for vectors in (1,) if p.value.kind == "c" else (1, 2, 3, 4):
         rows = min(_tallest(p, device, vectors), 8)
         if rows >= 4:
             yield rows, vectors
@@ -171,7 +182,7 @@ def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
             block_m=round_up(MAX_FIXED_ROWS, rows),
             block_n=round_up(p.n, panel),
             block_k=round_up(p.k, 4),
-            unroll_k=steps if steps * tile <= 200 and steps <= 20 else 4,
+            unroll_k=steps if steps * tile <= 200 and steps <= 20 else min(policy.unroll_k, 4),
         )
     if not policy.pack_b:
         # B streams from memory: a few long rows at a time suit the prefetchers.
