@@ -17,7 +17,7 @@ ITEMS_THAT_REPAY = 64
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
     upright = p.oriented(False)
-    general = gpu_tiled.general(upright, device)
+    general = gpu_tiled.GENERAL
     cycles = gpu_tiled.estimate(upright, general, device, k_batch or 1)
     fallback = Choice(general, k_batch or 1, "little to gain: the kernel for any shape", cycles)
     if cycles < TRIVIAL_CYCLES:

@@ -47,7 +47,7 @@ def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> floa
     group = Group(
         dot.THREADS, registers, 0, arithmetic, l1 + shuffles, instructions, l2_bytes, round_trips
     )
-    cycles = gpu_model.launch_cycles(p, device, group, slices * _groups(p, policy), p.bytes_moved)
+    cycles = gpu_model.launch_cycles(device, group, slices * _groups(p, policy), p.bytes_moved)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 

@@ -97,9 +97,7 @@ def overlapped(*times: float) -> float:
     return _norm(OVERLAP, *times)
 
 
-def launch_cycles(
-    p: Problem, device: Device, group: Group, groups: int, dram_bytes: float
-) -> float:
+def launch_cycles(device: Device, group: Group, groups: int, dram_bytes: float) -> float:
     waves = ceil_div(group.threads, 32)
     # A group's waves are spread over four schedulers, each with a quarter of the arithmetic.
     alone = overlapped(

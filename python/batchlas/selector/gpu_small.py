@@ -89,12 +89,6 @@ def group_needs(p: Problem, policy: SmallMatrixPolicy, device: Device) -> Group:
     return Group(policy.threads, registers, lds_bytes, arithmetic, lds, instructions, l2_bytes, 1.3)
 
 
-def estimate(p: Problem, policy: SmallMatrixPolicy, device: Device) -> float:
-    p = p.unstacked(small.matrix_rows(p, policy.max_rows))
-    groups = ceil_div(p.items, policy.matrices)
-    return gpu_model.launch_cycles(p, device, group_needs(p, policy, device), groups, p.bytes_moved)
-
-
 def _even_parts(size: int) -> set[int]:
     """Thread tile sides that cut `size` with little left over."""
     sides = {ceil_div(size, ceil_div(size, most)) for most in (1, 2, 4, 6, 8)}
@@ -138,6 +132,6 @@ def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]
                     if group.lds_bytes > device.lds_bytes // 2:
                         continue
                     groups = ceil_div(q.items, matrices)
-                    cycles = gpu_model.launch_cycles(q, device, group, groups, p.bytes_moved)
+                    cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved)
                     reason = f"small matrices: each group moves {matrices} of them in wide copies"
                     yield Choice(policy, 1, reason, cycles)

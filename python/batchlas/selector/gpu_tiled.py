@@ -38,6 +38,8 @@ WIDENING_COST = 0.14
 ATOM_REGISTERS = 88
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
+#: One kernel for all shapes and alignments of the same types and layouts.
+GENERAL = RegisterTilePolicy(32, 32, 16, 2, 2, vec_a=1, vec_b=1, unroll_k=4, stages=2)
 
 
 class Side(NamedTuple):
@@ -191,7 +193,7 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
 def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
     group = group_needs(p, policy, device, ceil_div(p.k, slices))
     groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
-    cycles = gpu_model.launch_cycles(p, device, group, groups, p.bytes_moved)
+    cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 
@@ -266,8 +268,3 @@ def candidates(
                     f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
                 )
                 yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
-
-
-def general(p: Problem, device: Device) -> RegisterTilePolicy:
-    """One kernel for all shapes and alignments of these types and layouts."""
-    return RegisterTilePolicy(32, 32, 16, 2, 2, vec_a=1, vec_b=1, unroll_k=4, stages=2)
