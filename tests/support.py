@@ -15,7 +15,7 @@ from batchlas.layout import Layout
 from batchlas.semantics import MatmulOptions
 
 DEVICE = "cpu"
-ALL_TYPES = [dtype.name for dtype in dtypes.KERNEL_NAMES]
+ALL_TYPES = [dtype.name for dtype in dtypes.KERNEL_NAMES if dtype != dtypes.int4]
 GUARD = 64
 
 H100 = bl.Device("H100", "sm_90", 132, (32,), 1024, 227 << 10, 50 << 20)

@@ -1,7 +1,7 @@
 // From finished sums to stored values.
 //
-// An epilogue is a struct whose `apply(sum, inputs)` is one expression in `sum`,
-// `scalar<T>(inputs, index)` and `tensor<T>(inputs, index)`. It is generated per kernel.
+// An epilogue is a struct whose `apply(inputs, sum0, sum1)` calls the functions of elementwise.hpp
+// on the sums, `scalar<T>(inputs, index)` and `tensor<T>(inputs, index)`. It is generated.
 #pragma once
 
 #include "problem.hpp"
@@ -32,7 +32,7 @@ BL_INLINE Pack<T, N> scalar(const EpilogueInputs<P, Args, N>& inputs, int index)
   struct Values {
     Scalar<T> value[sizeof(Words) / sizeof(Scalar<T>)];
   };
-  const u64* words = &inputs.args.bound[P::tensors + 2 * index];
+  const u64* words = &inputs.args.bound[P::tensors + P::facts.pointers + 2 * index];
   return broadcast<N>(bit_cast<Values>(Words{words[0], words[1]}).value[0]);
 }
 
@@ -43,11 +43,21 @@ BL_INLINE Pack<T, N> tensor(const EpilogueInputs<P, Args, N>& inputs, int index)
   return load_strided(Int<N>{}, d.at(inputs.row, inputs.col), inputs.down ? d.row : d.col);
 }
 
-template <class P, class Args, class Accumulator, int N>
-BL_INLINE auto finish(Pack<Accumulator, N> sums, const Args& args, const Item<P>& item, i64 row,
-                      i64 col, bool down = false) {
+// One vector of sums for each weight matrix.
+template <class P, class Args, class Accumulator, int N, int Sums>
+BL_INLINE auto finish(const Pack<Accumulator, N> (&sums)[Sums], const Args& args,
+                      const Item<P>& item, i64 row, i64 col, bool down = false) {
+  using Sum = typename P::Sum;
   const EpilogueInputs<P, Args, N> inputs{args, item, row, col, down};
-  return convert<typename P::Out>(P::Epilogue::apply(convert<typename P::Sum>(sums), inputs));
+  return convert<typename P::Out>(
+      P::Epilogue::apply(inputs, convert<Sum>(sums[0]), convert<Sum>(sums[Sums - 1])));
+}
+
+template <class P, class Args, class Accumulator, int N>
+BL_INLINE auto finish(Pack<Accumulator, N> sum, const Args& args, const Item<P>& item, i64 row,
+                      i64 col, bool down = false) {
+  const Pack<Accumulator, N> sums[] = {sum};
+  return finish(sums, args, item, row, col, down);
 }
 
 }  // namespace batchlas

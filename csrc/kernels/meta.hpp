@@ -21,6 +21,9 @@ struct Choice<false, Then, Else> {
 template <bool Condition, class Then, class Else>
 using Choose = typename Choice<Condition, Then, Else>::Type;
 
+template <int Bytes>
+using Bits = Choose<(Bytes >= 8), u64, Choose<Bytes == 4, u32, Choose<Bytes == 2, u16, u8>>>;
+
 // Hands a compile-time number to a generic lambda.
 template <int N>
 struct Int {

@@ -9,14 +9,22 @@ namespace batchlas {
 struct boolean;
 struct f16;
 struct bf16;
+// A 4-bit integer: arrays hold one to a byte, and packed weights and instructions two.
+struct i4;
+struct nibble;
 template <class Part>
 struct Complex;
 using c64 = Complex<f32>;
 using c128 = Complex<f64>;
 
 template <class T>
+inline constexpr bool is_half = same<T, f16> || same<T, bf16>;
+template <class T>
+inline constexpr bool is_int4 = same<T, i4> || same<T, nibble>;
+
+template <class T>
 struct Format {
-  using Lane = Choose<same<T, boolean>, u8, Choose<same<T, f16> || same<T, bf16>, u16, T>>;
+  using Lane = Choose<same<T, boolean> || is_int4<T>, u8, Choose<is_half<T>, u16, T>>;
   static constexpr int parts = 1;
 };
 template <class Part>
@@ -48,6 +56,8 @@ struct Pack<Complex<Part>, N> {
 // One value, laid out as it is in an array.
 template <class T>
 using Scalar = Pack<T, 1>;
+template <class T>
+inline constexpr int bits_of = same<T, nibble> ? 4 : 8 * sizeof(Scalar<T>);
 
 template <int N, class T>
 BL_INLINE Pack<T, N> broadcast(Scalar<T> x) {
@@ -78,12 +88,16 @@ BL_INLINE Pack<To, N> convert(Pack<From, N> x) {
     return {convert<Part>(x).v, Lanes<Part, N>(0)};
   } else if constexpr (same<From, boolean>) {
     return convert<To>(Pack<u8, N>{is_nonzero<N>(x.v)});
+  } else if constexpr (is_int4<From>) {
+    return convert<To>(Pack<i8, N>{Lanes<i8, N>(cast_lanes<i8, N>(x.v << u8(4)) >> i8(4))});
   } else if constexpr (same<From, f16>) {
     return convert<To>(Pack<f32, N>{from_f16<N>(x.v)});
   } else if constexpr (same<From, bf16>) {
     return convert<To>(Pack<f32, N>{bit_cast<Lanes<f32, N>>(cast_lanes<u32, N>(x.v) << 16)});
   } else if constexpr (same<To, boolean>) {
     return {is_nonzero<N>(x.v)};
+  } else if constexpr (is_int4<To>) {
+    return {Lanes<u8, N>(cast_lanes<u8, N>(x.v) & u8(15))};
   } else if constexpr (same<To, f16>) {
     return {to_f16<N>(convert<f32>(x).v)};
   } else if constexpr (same<To, bf16>) {
@@ -102,7 +116,7 @@ BL_INLINE Pack<T, N> conjugate_if(Pack<T, N> x) {
 // Integers and booleans are worked on as unsigned words, which wrap where signed ones may not.
 template <class T, int N>
 BL_INLINE auto as_unsigned(Pack<T, N> x) {
-  return convert<Choose<sizeof(Lane<T>) == 8, u64, u32>>(x);
+  return convert<Bits<most(sizeof(Lane<T>), 4)>>(x);
 }
 
 // Arithmetic is defined for every type but the 16-bit floats, which are only stored.

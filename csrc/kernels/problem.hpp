@@ -16,18 +16,24 @@ struct Strides {
 struct Facts {
   int rank = 1;       // batch axes
   int d_tensors = 0;  // further inputs of the epilogue, shaped like C
+  int pointers = 0;   // further addresses, which have no strides of their own
   int scalars = 0;
+  int sums = 1;          // for each output: two weight matrices give two
+  bool reads_c = false;  // C is one of the D tensors, so no output may be computed twice
   bool conjugate_a = false, conjugate_b = false;
   i64 m = unknown, n = unknown, k = unknown;
   Strides a, b, c;
+  // One bit for each D tensor whose stride is known.
+  u32 d_row_zero = 0, d_row_one = 0, d_col_zero = 0, d_col_one = 0;
 };
 
 enum Tensor { tensor_a, tensor_b, tensor_c, tensor_d };
 
 // Mirrored word for word by launch.py.
-template <int Rank, int Tensors, int Scalars, int ScheduleWords>
+template <int Rank, int Tensors, int FurtherWords, int ScheduleWords>
 struct Arguments {
-  u64 bound[Tensors + 2 * Scalars];  // what changes between calls: addresses, then scalars
+  // What changes between calls: the tensors' addresses, the pointers, and two words a scalar.
+  u64 bound[Tensors + FurtherWords];
   i64 m, n, k, items;
   // Split-K makes the slices the outermost batch axis; the last slice may be shorter.
   i64 first_short_item, short_k;
@@ -62,8 +68,9 @@ struct Problem {
   static constexpr Facts facts = F;
   static constexpr int rank = F.rank;
   static constexpr int tensors = tensor_d + F.d_tensors;
+  static constexpr int further_words = F.pointers + 2 * F.scalars;
   template <int ScheduleWords>
-  using Arguments = batchlas::Arguments<rank, tensors, F.scalars, ScheduleWords>;
+  using Arguments = batchlas::Arguments<rank, tensors, further_words, ScheduleWords>;
 
   BL_INLINE static i64 m(const auto& args) { return known_or(F.m, args.m); }
   BL_INLINE static i64 n(const auto& args) { return known_or(F.n, args.n); }
@@ -73,10 +80,14 @@ struct Problem {
 
   BL_INLINE static Strides strides(const auto& args, int tensor) {
     constexpr Strides a = F.a, b = F.b, c = F.c;
+    const auto d = [&](u32 zero, u32 one) BL_LAMBDA {
+      return zero >> (tensor - tensor_d) & 1 ? 0 : one >> (tensor - tensor_d) & 1 ? 1 : unknown;
+    };
     const Strides fact = tensor == tensor_a   ? a
                          : tensor == tensor_b ? b
-                         : tensor == tensor_c ? c
-                                              : Strides{};
+                         : tensor == tensor_c
+                             ? c
+                             : Strides{d(F.d_row_zero, F.d_row_one), d(F.d_col_zero, F.d_col_one)};
     return {known_or(fact.row, args.row_stride[tensor]),
             known_or(fact.col, args.col_stride[tensor]),
             known_or(fact.step, args.batch_stride[0][tensor])};

@@ -1,7 +1,8 @@
 // Adds up split-K slices in their order and runs the epilogue once.
 //
 // A holds the partial sums, shaped like C, with the k slices `schedule[0]` elements apart. With
-// one slice this is a converting copy, and with none it finishes an empty sum.
+// one slice this is a converting copy, and with none it finishes an empty sum. B holds those of a
+// second weight matrix.
 #pragma once
 
 #include "epilogue.hpp"
@@ -12,10 +13,10 @@ template <class P, int Threads>
 struct Reduce {
   using Arguments = typename P::template Arguments<2>;
 
-  BL_INLINE static void run(const Arguments& args) {
+  BL_INLINE static void run(const Arguments& args, i64 group) {
     const i64 slice_stride = args.schedule[0], per_thread = args.schedule[1];
     const i64 outputs = args.items * args.m * args.n;
-    const i64 first = group_id() * Threads * per_thread;
+    const i64 first = group * Threads * per_thread;
     const i64 end = least(outputs, first + Threads * per_thread);
     for (i64 output = first + local_id(); output < end;) {
       i64 index = output;
@@ -23,14 +24,18 @@ struct Reduce {
       const i64 row = take_digit(index, args.m);
       const Item<P> item(args, index);
       for (; col < args.n && output < end; col += Threads, output += Threads) {
-        const auto* partial = item.a(args).at(row, col);
-        Scalar<typename P::Sum> sum{};
-        if (args.k > 0) sum = convert<typename P::Sum>(*partial);
+        Scalar<typename P::Sum> sums[P::facts.sums] = {};
+        BL_UNROLL
+        for (int which = 0; which < P::facts.sums; ++which) {
+          auto& sum = sums[which];
+          const auto* partial = (which ? item.b(args) : item.a(args)).at(row, col);
+          if (args.k > 0) sum = convert<typename P::Sum>(*partial);
 #pragma unroll 8
-        for (i64 slice = 1; slice < args.k; ++slice) {
-          sum = sum + convert<typename P::Sum>(partial[slice * slice_stride]);
+          for (i64 slice = 1; slice < args.k; ++slice) {
+            sum = sum + convert<typename P::Sum>(partial[slice * slice_stride]);
+          }
         }
-        *item.c(args).at(row, col) = finish(sum, args, item, row, col);
+        *item.c(args).at(row, col) = finish(sums, args, item, row, col);
       }
     }
   }

@@ -1,52 +1,60 @@
-"""The public calls. Each remembers its plan, so a warm call only looks it up and launches."""
+"""The public products. Each `find_` function takes its call's arguments, and runs nothing."""
 
-import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import arrays
-from .arrays import LIBRARIES
-from .executable import Executable, Request
+from .dispatch import Call, find
+from .executable import Executable
 from .policy import Policy
-from .semantics import GemmOptions, MatmulOptions, frozen_axes
+from .semantics import FlatmmOptions, GemmOptions, MatmulOptions
+from .shapes import frozen_axes
+from .tracing import Tape, Trace
+from .weights import PackedWeights
 
-REMEMBERED_PLANS = 4096
-_plans: dict[Hashable, Executable] = {}
-_remembering = threading.Lock()
-
-
-def _find(a: Any, b: Any, out: Any, kind: type, options: tuple[Any, ...], *how: Any) -> Any:
-    """The plan for a call, then the arguments to run it with."""
-    library = LIBRARIES.get(type(a))
-    if (
-        library is None
-        or LIBRARIES.get(type(b)) is not library
-        or (out is not None and LIBRARIES.get(type(out)) is not library)
-    ):
-        library, a, b = arrays.adopt(a, b, out)
-    inspect = library.inspect
-    (at_a, a_key), (at_b, b_key) = inspect(a), inspect(b)
-    at_out, out_key = (0, None) if out is None else inspect(out)
-    key: Any = (library, a_key, b_key, out_key, options, how)
-    try:
-        found = _plans[key]
-    except (KeyError, TypeError):  # planning names the keyword that cannot be hashed
-        found = None
-    if found is None:
-        found = Executable(library, a, b, out, Request(kind(*options), *how))
-        with _remembering:
-            if len(_plans) >= REMEMBERED_PLANS:
-                del _plans[next(iter(_plans))]
-            _plans[key] = found
-    return found, (a, b, out, at_a, at_b, at_out)
+Function = Callable[..., Any]
 
 
 def _single(out: tuple[Any, ...]) -> Any:
     if len(out) != 1:
         raise ValueError(f"a tuple for out must hold one array, not {len(out)}")
     return out[0]
+
+
+def traced(
+    epilogue: Function | None, sums: int, args: Sequence[Any]
+) -> tuple[Tape | None, Sequence[Any], Sequence[Any]]:
+    """The tape, and the arrays and scalars that it reads."""
+    if epilogue is not None:
+        trace = Trace(epilogue, sums, args)
+        return trace.tape, trace.tensors, trace.scalars
+    if sums > 1:
+        raise ValueError("two weight matrices need an epilogue that combines their products")
+    if not isinstance(args, tuple | list) or args:
+        raise ValueError("args are for an epilogue, and there is none")
+    return None, (), ()
+
+
+def find_matmul(
+    a: Any,
+    b: Any,
+    out: Any,
+    dtype: Any,
+    casting: Any,
+    order: Any,
+    axes: Any,
+    epilogue: Any,
+    args: Any,
+    k_batch: Any,
+    precision: Any,
+    policy: Any,
+) -> Call:
+    if type(out) is tuple:
+        out = _single(out)
+    tape, tensors, scalars = traced(epilogue, 1, args)
+    options = (dtype, casting, order, None if axes is None else frozen_axes(axes), tape)
+    return find(a, b, out, tensors, scalars, MatmulOptions, options, (k_batch, precision, policy))
 
 
 def matmul(
@@ -59,6 +67,8 @@ def matmul(
     casting: str = "same_kind",
     order: str | None = "K",
     axes: Sequence[Any] | None = None,
+    epilogue: Function | None = None,
+    args: Sequence[Any] = (),
     k_batch: int | None = None,
     precision: str | None = None,
     policy: Policy | None = None,
@@ -66,14 +76,16 @@ def matmul(
     """The matrix product of two arrays, as `numpy.matmul` defines it.
 
     The operands are dpnp, NumPy, PyTorch or CuPy arrays, and the result is of their kind and on
-    their device. `out`, `dtype`, `casting`, `order` and `axes` are NumPy's. `k_batch` is the number
-    of split-K slices, `precision="tf32"` allows TF32 instructions, and `policy` forces a kernel.
+    their device. `out`, `dtype`, `casting`, `order` and `axes` are NumPy's. With an `epilogue`, the
+    kernel stores `epilogue(sums, *args)` instead, and `dtype` is the type to store. `k_batch` is
+    the number of split-K slices, `precision="tf32"` allows TF32 instructions, and `policy` forces a
+    kernel.
     """
-    if type(out) is tuple:
-        out = _single(out)
-    options = (dtype, casting, order, None if axes is None else frozen_axes(axes))
-    found, arguments = _find(a, b, out, MatmulOptions, options, k_batch, precision, policy)
-    return found(*arguments, ())
+    return Executable.run(
+        *find_matmul(
+            a, b, out, dtype, casting, order, axes, epilogue, args, k_batch, precision, policy
+        )
+    )
 
 
 def gemm(
@@ -99,8 +111,8 @@ def gemm(
     beta_type = None if beta == 0 else type(beta)
     alpha_type = None if beta_type is None and type(alpha) is int and alpha == 1 else type(alpha)
     options = (dtype, trans_a, trans_b, alpha_type, beta_type)
-    found, arguments = _find(a, b, c, GemmOptions, options, k_batch, precision, policy)
-    return found(*arguments, (alpha, beta) if alpha_type else ())
+    scalars, how = (alpha, beta) if alpha_type else (), (k_batch, precision, policy)
+    return Executable.run(*find(a, b, c, (), scalars, GemmOptions, options, how))
 
 
 def _number(x: Any, name: str) -> Any:
@@ -111,58 +123,46 @@ def _number(x: Any, name: str) -> Any:
     raise TypeError(f"{name} must be a Python or NumPy number, not {type(x).__name__}")
 
 
-_MATMUL_DEFAULTS: dict[str, Any] = matmul.__kwdefaults__ or {}
+def packed_operands(w: Any) -> tuple[PackedWeights, ...]:
+    """One matrix, or two that are alike."""
+    weights = tuple(w) if isinstance(w, tuple | list) else (w,)
+    for x in weights:
+        if not isinstance(x, PackedWeights):
+            raise TypeError(f"weights must come from batchlas.pack, not be a {type(x).__name__}")
+    if len(weights) not in (1, 2):
+        raise ValueError(f"there can be one or two weight matrices, not {len(weights)}")
+    if (weights[0].shape, weights[0].layout) != (weights[-1].shape, weights[-1].layout):
+        raise ValueError(f"two weight matrices must have one shape and layout, unlike {weights}")
+    return weights
 
 
-class Plan:
-    """What `matmul` would do with some arrays. Print it to see why, and call it to do that."""
-
-    def __init__(self, a: Any, b: Any, out: Any, keywords: dict[str, Any]) -> None:
-        bound = _MATMUL_DEFAULTS | keywords
-        if unknown := keywords.keys() - _MATMUL_DEFAULTS.keys():
-            raise TypeError(f"plan() got an unexpected keyword argument {unknown.pop()!r}")
-        axes = None if bound["axes"] is None else frozen_axes(bound["axes"])
-        self._options = (bound["dtype"], bound["casting"], bound["order"], axes)
-        self._how = (bound["k_batch"], bound["precision"], bound["policy"])
-        planned, (a, b, *_) = _find(a, b, out, MatmulOptions, self._options, *self._how)
-        self._planned, self._operands = planned, _shapes_and_types(a, b)
-        self.problem, self.device = planned.problem, planned.device
-        self.policy: Policy = planned.choice.policy
-        self.k_batch: int = planned.choice.k_batch
-        self.reason: str = planned.choice.reason
-
-    def __call__(self, a: Any, b: Any, out: Any = None) -> Any:
-        """Multiplies arrays of the planned shapes and types, with the planned policy."""
-        found, arguments = _find(a, b, out, MatmulOptions, self._options, *self._how)
-        if found is not self._planned:
-            if (operands := _shapes_and_types(*arguments[:2])) != self._operands:
-                raise ValueError(f"the plan is for operands {self._operands}, not {operands}")
-            if (found.choice.policy, found.choice.k_batch) != (self.policy, self.k_batch):
-                how = (self.k_batch, self._how[1], self.policy)
-                found, arguments = _find(a, b, out, MatmulOptions, self._options, *how)
-        return found(*arguments, ())
-
-    def __repr__(self) -> str:
-        program = self._planned.program
-        launches = "; ".join(
-            f"{x.groups} groups of {x.kernel.threads}, {x.kernel.lds_bytes} bytes of LDS"
-            for x in program.launches[:2]
-        )
-        more = f"; {len(program.launches) - 2} more" if len(program.launches) > 2 else ""
-        return (
-            f"problem:  {self.problem.simplified()}\n"
-            f"device:   {self.device.name}\n"
-            f"policy:   {self.policy!r}\n"
-            f"k_batch:  {self.k_batch} ({program.workspace_bytes} bytes of workspace)\n"
-            f"launches: {launches or 'none'}{more}\n"
-            f"reason:   {self.reason}"
-        )
+def find_flatmm(
+    a: Any, w: Any, out: Any, dtype: Any, epilogue: Any, args: Any, k_batch: Any, policy: Any
+) -> Call:
+    first, *second = weights = packed_operands(w)
+    tape, tensors, scalars = traced(epilogue, len(weights), args)
+    extras = (*tensors, second[0]._buffer) if second else tensors
+    options = (dtype, first.layout, first.shape, len(weights), tape)
+    return find(
+        a, first._buffer, out, extras, scalars, FlatmmOptions, options, (k_batch, None, policy)
+    )
 
 
-def _shapes_and_types(a: Any, b: Any) -> tuple[Any, ...]:
-    return (tuple(a.shape), a.dtype), (tuple(b.shape), b.dtype)
+def flatmm(
+    a: Any,
+    w: PackedWeights | Sequence[PackedWeights],
+    /,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    epilogue: Function | None = None,
+    args: Sequence[Any] = (),
+    k_batch: int | None = None,
+    policy: Policy | None = None,
+) -> Any:
+    """`a` times weights from `pack`, with the shapes of `matmul`.
 
-
-def plan(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Plan:
-    """Plans `matmul(a, b, out, **keywords)` without compiling or running anything."""
-    return Plan(a, b, out, keywords)
+    With a pair of weights, `a` is read once and the epilogue takes both products. `dtype` is the
+    type to store.
+    """
+    return Executable.run(*find_flatmm(a, w, out, dtype, epilogue, args, k_batch, policy))

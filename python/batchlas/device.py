@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 
 
+def compute_capability(arch: str) -> int:
+    """90 for sm_90, and 0 for anything but an NVIDIA GPU."""
+    return int(arch[3:].rstrip("af")) if arch.startswith("sm_") else 0
+
+
 @dataclass(frozen=True)
 class Device:
     name: str
-    #: "x86", "intel" for Intel's GPUs, or an NVIDIA architecture such as "sm_90".
+    #: "x86", "intel" for Intel's GPUs, or an architecture such as "sm_90" or "gfx942".
     arch: str
     #: Hardware threads of a CPU; multiprocessors or Xe cores of a GPU.
     units: int
@@ -27,10 +32,13 @@ class Device:
 
     @property
     def compute_capability(self) -> int:
-        """90 for sm_90, and 0 for anything but an NVIDIA GPU."""
-        return int(self.arch[3:]) if self.arch.startswith("sm_") else 0
+        return compute_capability(self.arch)
+
+    @property
+    def is_amd(self) -> bool:
+        return self.arch.startswith("gfx")
 
     @property
     def wave_size(self) -> int:
         """The sub-group size that kernels ask for, unless an atom needs another."""
-        return 16 if 16 in self.wave_sizes else max(self.wave_sizes)
+        return 16 if 16 in self.wave_sizes else min(self.wave_sizes)

@@ -10,10 +10,12 @@ DType = np.dtype[Any]
 boolean, int8, uint8, int16, int32 = map(np.dtype, ("bool", "int8", "uint8", "int16", "int32"))
 float16, float32, float64 = map(np.dtype, ("float16", "float32", "float64"))
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+int4: DType = np.dtype(ml_dtypes.int4)
 
 #: Every supported type, with its name in the kernels.
 KERNEL_NAMES: dict[DType, str] = {
     boolean: "boolean",
+    int4: "i4",
     bfloat16: "bf16",
     **{np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)},
     **{np.dtype(f"f{size}"): f"f{8 * size}" for size in (2, 4, 8)},
@@ -51,11 +53,18 @@ def real_part(dtype: DType) -> DType:
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
+def computed_as(dtype: DType) -> DType:
+    """The type of arithmetic on a value: the narrowest types are only stored."""
+    return {float16: float32, bfloat16: float32, int4: int8}.get(dtype, dtype)
+
+
+def is_byte_integer(dtype: DType) -> bool:
+    return dtype in (int4, int8, uint8)
+
+
 def sum_type(value: DType) -> DType:
     """The type of a finished sum of products, before it is rounded or stored."""
-    if value in (float16, bfloat16):
-        return float32
-    return int32 if value in (int8, uint8) else value
+    return int32 if is_byte_integer(value) else computed_as(value)
 
 
 def accumulator(value: DType) -> DType:
@@ -77,10 +86,12 @@ def check_cast(source: DType, target: DType, casting: Any, what: str) -> None:
 
 def product_type(a: DType, b: DType, dtype: DType | None, casting: Any) -> DType:
     """The type that both operands are cast to: NumPy's, except that bfloat16 stays itself."""
+    if dtype == int4:
+        raise TypeError("int4 is a type for operands and weights, not for products")
     if dtype is None and a == b == bfloat16:
         return bfloat16
     if dtype is None:
-        widened = (float32 if t == bfloat16 else t for t in (a, b))
+        widened = (t if t == float16 else computed_as(t) for t in (a, b))
         dtype = np.result_type(*widened)
     check_cast(a, dtype, casting, "a")
     check_cast(b, dtype, casting, "b")

@@ -11,25 +11,26 @@ import numpy as np
 
 from . import dtypes, program, selector
 from .arrays import Library
+from .backends import Queue
 from .device import Device
 from .launch import Launch
 from .layout import Layout
 from .policy import Policy
-from .problem import Problem
-from .semantics import GemmOptions, MatmulOptions
+from .problem import Buffer, Problem
+from .semantics import Options
 
 
 class Request(NamedTuple):
     """All of a call's keywords."""
 
-    options: MatmulOptions | GemmOptions
+    options: Options
     k_batch: Any
     precision: Any
     policy: Any
 
 
-#: Launches a program, given the addresses of A, B and the output, the scalars, and the arrays.
-Runner = Callable[[tuple[int, ...], bytes, tuple[Any, ...]], None]
+#: Launches a program, given the address of each `Buffer`, the scalars, and the arrays.
+Runner = Callable[[Sequence[int], bytes, Sequence[Any]], None]
 
 
 def _checked_k_batch(k_batch: Any) -> int | None:
@@ -49,20 +50,40 @@ def _allows_tf32(precision: Any) -> bool:
 
 
 def _check_types(p: Problem, device: Device) -> None:
-    used = (p.value, *(x.dtype for x in p.tensors), *p.epilogue.scalars)
-    if not device.has_float64 and dtypes.float64 in map(dtypes.real_part, used):
+    used = map(dtypes.real_part, (p.value, *(x.dtype for x in p.tensors)))
+    if not device.has_float64 and (p.epilogue.uses_float64 or dtypes.float64 in used):
         raise TypeError(f"this product needs float64, which {device.name} lacks")
 
 
+def launcher(queue: Queue, launch: Launch) -> Runner:
+    start, constants = queue.load(launch), launch.constants
+    takes_scalars = launch.takes_scalars
+    buffers, offsets = zip(*launch.tensors, strict=True)
+    pick, pack = operator.itemgetter(*buffers), struct.Struct(f"{len(buffers)}Q").pack
+    shifted = any(offsets)
+
+    def run(addresses: Sequence[int], scalars: bytes, arrays: Sequence[Any]) -> None:
+        bound = map(operator.add, pick(addresses), offsets) if shifted else pick(addresses)
+        start(pack(*bound) + (scalars + constants if takes_scalars else constants), arrays)
+
+    return run
+
+
 class Executable:
-    def __init__(self, library: Library, a: Any, b: Any, out: Any, request: Request) -> None:
-        arrays = (a, b) if out is None else (a, b, out)
-        a_layout, b_layout = library.layout(a, "a"), library.layout(b, "b")
+    def __init__(
+        self, library: Library, a: Any, b: Any, out: Any, extras: Sequence[Any], request: Request
+    ) -> None:
+        arrays = (a, b, *extras) if out is None else (a, b, out, *extras)
+        inputs = {Buffer.A: library.layout(a, "a"), Buffer.B: library.layout(b, "b")} | {
+            buffer: library.layout(x, "an epilogue's array")
+            for buffer, x in enumerate(extras, Buffer.EXTRA)
+        }
         out_layout = None if out is None else library.layout(out, "the output")
         self._library, self._queue = library, library.queue(arrays)
         self.device = self._queue.device
 
-        product = request.options.product(a_layout, b_layout, out_layout)
+        a_layout, b_layout, *further = inputs.values()
+        product = request.options.product(a_layout, b_layout, out_layout, *further)
         self.result = product.result
         self.problem = replace(product.problem, allow_tf32=_allows_tf32(request.precision))
         _check_types(self.problem, self.device)
@@ -78,11 +99,14 @@ class Executable:
             size: library.allocator(arrays, Layout.fresh((size,), dtypes.uint8))
             for size in (self.program.workspace_bytes, self.problem.outputs * self.problem.c.size)
         }
-        # The output overlaps an operand if the distance between their addresses is in its range.
+        # The output overlaps an input if the distance between their addresses is in its range.
+        # An epilogue may read the output itself, since each element is read before it is written.
         out_low, out_high = self.result.span
-        self._a_range, self._b_range = (
-            (low - out_high, high - out_low) for low, high in (a_layout.span, b_layout.span)
-        )
+        self._overlaps = [
+            (buffer, x.span[0] - out_high, x.span[1] - out_low)
+            for buffer, x in inputs.items()
+            if buffer < Buffer.EXTRA or x != out_layout
+        ]
 
     def _build(self, overlapping: bool) -> program.Program:
         policy, k_batch = self.choice.policy, self.choice.k_batch
@@ -90,30 +114,17 @@ class Executable:
 
     def _runner(self, steps: program.Program) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
-        launches = [self._launcher(launch) for launch in steps.launches]
+        launches = [launcher(self._queue, launch) for launch in steps.launches]
         sizes = (steps.workspace_bytes, steps.spare_out_bytes)
         if len(launches) == 1 and not any(sizes):
             return launches[0]
 
-        def run(addresses: tuple[int, ...], scalars: bytes, arrays: tuple[Any, ...]) -> None:
+        def run(addresses: Sequence[int], scalars: bytes, arrays: Sequence[Any]) -> None:
             for size in sizes:
                 array, address = self._scratch[size]() if size else (None, 0)
                 arrays, addresses = (*arrays, array), (*addresses, address)
             for launch in launches:
                 launch(addresses, scalars, arrays)
-
-        return run
-
-    def _launcher(self, launch: Launch) -> Runner:
-        start, constants = self._queue.load(launch), launch.constants
-        takes_scalars = launch.takes_scalars
-        buffers, offsets = zip(*launch.tensors, strict=True)
-        pick, pack = operator.itemgetter(*buffers), struct.Struct(f"{len(buffers)}Q").pack
-        shifted = any(offsets)
-
-        def run(addresses: tuple[int, ...], scalars: bytes, arrays: tuple[Any, ...]) -> None:
-            bound = map(operator.add, pick(addresses), offsets) if shifted else pick(addresses)
-            start(pack(*bound) + (scalars + constants if takes_scalars else constants), arrays)
 
         return run
 
@@ -130,17 +141,16 @@ class Executable:
         values = (np.array(x, kind) for kind, x in zip(kinds, scalars, strict=False))
         return b"".join(value.tobytes().ljust(16, b"\0") for value in values)
 
-    def __call__(
-        self, a: Any, b: Any, out: Any, at_a: int, at_b: int, at_out: int, scalars: Sequence[Any]
-    ) -> Any:
-        """Runs on arrays like those it was planned for, which are at the given addresses."""
+    def run(self, arrays: list[Any], addresses: list[int], scalars: Sequence[Any]) -> Any:
+        """Runs on arrays like those it was planned for. Both lists are in the order of `Buffer`."""
         packed = self._pack(scalars) if scalars else b""
+        given = self._allocate is None
         if self._allocate is not None:
-            out, at_out = self._allocate()
-            run = self._run
+            arrays[2], addresses[2] = self._allocate()
         else:
-            (a_low, a_high), (b_low, b_high) = self._a_range, self._b_range
-            overlapping = a_low < at_out - at_a < a_high or b_low < at_out - at_b < b_high
-            run = self._run_overlapping if overlapping else self._run
-        run((at_a, at_b, at_out), packed, (a, b, out))
-        return self._library.finish(out, self._allocate is None)
+            for buffer, low, high in self._overlaps:
+                if low < addresses[2] - addresses[buffer] < high:
+                    self._run_overlapping(addresses, packed, arrays)
+                    return self._library.finish(arrays[2], given)
+        self._run(addresses, packed, arrays)
+        return self._library.finish(arrays[2], given)

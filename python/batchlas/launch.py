@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import dtypes
+from .atoms import Atom
 from .device import Device
 from .dtypes import KERNEL_NAMES
 from .problem import Operand, Problem
@@ -21,6 +22,9 @@ class Kernel:
     source: str
     threads: int
     lds_bytes: int
+    wave_size: int = 1
+    #: The matrix instruction that it uses.
+    atom: str | None = None
 
 
 class TensorMap(NamedTuple):
@@ -37,7 +41,7 @@ class TensorMap(NamedTuple):
 class Launch:
     kernel: Kernel
     groups: int
-    #: The buffer and byte offset of each tensor. Their addresses lead the arguments.
+    #: The buffer and byte offset of each tensor and pointer. Their addresses lead the arguments.
     tensors: tuple[tuple[int, int], ...]
     #: Whether the call's scalars follow the addresses.
     takes_scalars: bool
@@ -79,6 +83,7 @@ def build(
     wave_size: int = 1,
     resident_groups: int = 1,
     cluster: int = 1,
+    atom: Atom | None = None,
 ) -> Launch:
     """Instantiates `mainloop`, a C++ type in terms of the problem `P`.
 
@@ -90,20 +95,36 @@ def build(
     ):
         if need > limit:
             raise ValueError(f"the policy needs {need} {what}, but {device.name} allows {limit}")
+    wave_size = atom.lanes if atom else wave_size
     if wave_size > 1 and wave_size not in device.wave_sizes:
         raise ValueError(f"the policy needs waves of {wave_size} lanes, which {device.name} lacks")
 
     rank = max(rank, len(p.batch))
     if p.last_k not in (None, p.k):
         sizes = sizes.replace("k", "")
+    pointers = [(p.second_b, p.b.offset * p.b.size)] if p.second_b is not None else []
+    headers = (
+        [header]
+        + ([atom.header] if atom else [])
+        + ["elementwise.hpp"] * ("elementwise::" in p.epilogue.code)
+    )
+    includes = "\n".join(f'#include "{name}"' for name in headers)
     facts = braces(
         rank=rank,
         d_tensors=len(p.d),
+        pointers=len(pointers),
         scalars=len(p.epilogue.scalars),
+        sums=p.sums,
+        reads_c=p.reads_c,
         conjugate_a=p.a.conjugate,
         conjugate_b=p.b.conjugate,
         **{size: getattr(p, size) for size in "mnk" if size in sizes},
         **{name: braces(**known) for name, known in zip("abc", strides, strict=True)},
+        **{
+            f"d_{axis}_{name}": sum((getattr(x, axis) == stride) << i for i, x in enumerate(p.d))
+            for axis in ("row", "col")
+            for stride, name in enumerate(("zero", "one"))
+        },
     )
     types = (p.a.dtype, p.b.dtype, p.value, dtypes.sum_type(p.value), p.c.dtype)
     source = f"""\
@@ -112,19 +133,21 @@ def build(
 #define BL_LDS_BYTES {lds_bytes}
 #define BL_RESIDENT_GROUPS {resident_groups}
 #define BL_CLUSTER {cluster}
-#include "{header}"
+{includes}
 using namespace batchlas;
 struct Epilogue {{
-  BL_INLINE static auto apply(auto sum, const auto& inputs) {{ return {p.epilogue.expression}; }}
+BL_INLINE static auto apply(const auto& inputs, auto sum0, auto sum1) {{
+{p.epilogue.code}
+}}
 }};
 using P = Problem<{", ".join(KERNEL_NAMES[t] for t in types)}, Epilogue, Facts{facts}>;
 using Mainloop = {mainloop};
 BL_KERNEL(Mainloop)
 """
     return Launch(
-        Kernel(source, threads, lds_bytes),
+        Kernel(source, threads, lds_bytes, wave_size, atom.name if atom else None),
         groups,
-        tuple((int(x.buffer), x.offset * x.size) for x in p.tensors),
+        (*((int(x.buffer), x.offset * x.size) for x in p.tensors), *pointers),
         bool(p.epilogue.scalars),
         _constants(p, rank, schedule),
     )

@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from .arithmetic import power_of_two_in
 from .dtypes import DType
+from .epilogue import View
 from .problem import WIDEST_ACCESS
 
 
@@ -19,6 +20,7 @@ class Layout:
     address: int = 0
     writable: bool = True
     conjugate: bool = False
+    negative: bool = False
 
     @classmethod
     def fresh(cls, shape: tuple[int, ...], dtype: DType, fortran: bool = False) -> Self:
@@ -30,6 +32,10 @@ class Layout:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def view(self) -> View:
+        return View(self.dtype, self.conjugate and self.dtype.kind == "c", self.negative)
 
     @property
     def alignment(self) -> int:
@@ -71,6 +77,11 @@ class Layout:
             shape=tuple(self.shape[axis] for axis in order),
             strides=tuple(self.strides[axis] for axis in order),
         )
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Self:
+        """To a shape that it is known to broadcast to."""
+        own = (stride * (n > 1) for n, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(*(0,) * (len(shape) - self.ndim), *own))
 
     def with_new_axis(self, position: int) -> Self:
         return replace(

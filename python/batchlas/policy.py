@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 from .atoms import ATOMS, VECTOR_ATOMS
 
@@ -11,6 +11,8 @@ from .atoms import ATOMS, VECTOR_ATOMS
 MAX_THREAD_TILE = 256
 MAX_UNROLL = 128
 MAX_STAGES = 16
+
+Triple = tuple[int, int, int]
 
 _LAYOUT_NAMES = {"row": "row", "col": "col", "column": "col"}
 
@@ -39,11 +41,21 @@ class _Checked:
                     raise TypeError(f"{spec.name} must be True or False, not {value!r}")
                 self._set(spec.name, bool(value))
             elif spec.type is int or (spec.type == int | None and value is not None):
-                if not hasattr(value, "__index__"):
-                    raise TypeError(f"{spec.name} must be an integer, not {value!r}")
-                self._set(spec.name, int(operator.index(value)))
-                minimum = spec.metadata.get("minimum", 1)
-                self._require(value >= minimum, f"{spec.name} must be at least {minimum}")
+                self._set(
+                    spec.name, self._integer(spec.name, value, spec.metadata.get("minimum", 1))
+                )
+            elif spec.type is Triple:
+                if not isinstance(value, tuple | list) or len(value) != 3:
+                    raise TypeError(f"{spec.name} must be three integers, not {value!r}")
+                self._set(spec.name, tuple(self._integer(spec.name, x, 1) for x in value))
+            elif spec.name == "traits" and not isinstance(value, TileGemmTraits | None):
+                raise TypeError(f"traits must be a TileGemmTraits, not {value!r}")
+
+    def _integer(self, name: str, value: Any, minimum: int) -> int:
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+        self._require(value >= minimum, f"{name} must be at least {minimum}")
+        return int(operator.index(value))
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -124,8 +136,6 @@ class RegisterTilePolicy(_Checked):
         super().__post_init__()
         for name in ("lds_a_layout", "lds_b_layout"):
             self._set(name, _layout(getattr(self, name)))
-        if not isinstance(self.traits, TileGemmTraits | None):
-            raise TypeError(f"traits must be a TileGemmTraits, not {self.traits!r}")
         self._divides("thread_tile_rows", "tile_m")
         self._divides("thread_tile_cols", "tile_n")
         self._divides("vec_a", "tile_m", "tile_k")
@@ -285,4 +295,81 @@ class CpuPolicy(_Checked):
         )
 
 
-Policy = RegisterTilePolicy | SmallMatrixPolicy | WarpgroupPolicy | DotPolicy | CpuPolicy
+@dataclass(frozen=True)
+class FlatmmPolicy(_Checked):
+    """flatmm with A staged through LDS and the weights streamed into registers.
+
+    `block`, `waves` and `warp_tile` are each M by N by K. An `atom` of None takes the device's own
+    matrix instruction for the types, or plain multiply-adds if it has none.
+    """
+
+    block: Triple = (32, 512, 128)
+    waves: Triple = (1, 4, 1)
+    warp_tile: Triple = (16, 16, 32)
+    atom: str | None = None
+    traits: TileGemmTraits | None = None
+    _: KW_ONLY
+    stages: int = 2
+    steps_ahead: int = 1
+    transposed: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._one_of("atom", (None, *ATOMS))
+        for axis, block, waves, tile in zip(
+            "MNK", self.block, self.waves, self.warp_tile, strict=True
+        ):
+            self._require(
+                block % (waves * tile) == 0,
+                f"along {axis}, waves * warp_tile ({waves * tile}) must divide block ({block})",
+            )
+        self._require(self.warp_tile[1] % 16 == 0, "warp_tile's N must be a multiple of 16")
+        self._at_most(MAX_STAGES, "stages")
+        self._at_most(MAX_STAGES, "steps_ahead")
+
+    @property
+    def tile_m(self) -> int:
+        return self.block[0]
+
+    @property
+    def tile_n(self) -> int:
+        return self.block[1]
+
+    @property
+    def tile_k(self) -> int:
+        return self.block[2]
+
+
+#: Composable Kernel's tile for float16 and bfloat16.
+FLATMM_32x512x128 = FlatmmPolicy((32, 512, 128), (1, 4, 1), (16, 16, 32))
+
+
+@dataclass(frozen=True)
+class CpuFlatmmPolicy(_Checked):
+    """The CPU's flatmm: `tile_rows` rows against `tile_vectors` vectors of `lanes / 4` columns."""
+
+    lanes: int
+    tile_rows: int
+    tile_vectors: int
+    block_m: int
+    block_n: int
+    block_k: int
+    atom: str | None = None
+    transposed: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._one_of("lanes", (8, 16))
+        self._one_of("tile_vectors", (1, 2, 4, 8))
+        self._one_of("atom", (None, *VECTOR_ATOMS))
+        self._at_most(64, "lanes", "tile_vectors")
+        self._at_most(32, "tile_rows", "tile_vectors")
+        self._divides("tile_rows", "block_m")
+        self._require(self.block_n % 16 == 0, "block_n must be a multiple of 16")
+        self._require(self.block_k % 128 == 0, "block_k must be a multiple of 128")
+
+
+PackedPolicy = FlatmmPolicy | CpuFlatmmPolicy
+Policy = (
+    RegisterTilePolicy | SmallMatrixPolicy | WarpgroupPolicy | DotPolicy | CpuPolicy | PackedPolicy
+)

@@ -10,26 +10,28 @@ from . import dtypes
 from .arithmetic import power_of_two_in
 from .dtypes import DType
 from .epilogue import Epilogue
+from .packing import Packing
 
 #: No load or store is wider, so no better alignment matters.
 WIDEST_ACCESS = 16
 
 
 class Buffer(IntEnum):
-    """The memory that a call works on."""
+    """Places in the list of a call's memory. Further arrays take EXTRA and the numbers after it."""
 
     A = 0
     B = 1
     OUT = 2
-    WORKSPACE = 3
-    SPARE_OUT = 4
+    EXTRA = 3
+    WORKSPACE = -2
+    SPARE_OUT = -1
 
 
 @dataclass(frozen=True)
 class Operand:
     """A stack of matrices in a buffer. Strides and the offset count elements."""
 
-    buffer: Buffer
+    buffer: int
     dtype: DType
     row: int
     col: int
@@ -74,7 +76,7 @@ class Operand:
         return (self.col if self.by_rows(rows, cols) else self.row) == 1
 
 
-def dense(buffer: Buffer, dtype: DType, batch: tuple[int, ...], rows: int, cols: int) -> Operand:
+def dense(buffer: int, dtype: DType, batch: tuple[int, ...], rows: int, cols: int) -> Operand:
     """A row-major stack with no gaps."""
     steps = tuple(math.prod(batch[axis + 1 :]) * rows * cols for axis in range(len(batch)))
     return Operand(buffer, dtype, cols, 1, steps)
@@ -98,6 +100,20 @@ class Problem:
     allow_tf32: bool = False
     #: If set, the first batch axis counts slices of K, and the last slice is this deep.
     last_k: int | None = None
+    #: If set, B is in this order, and 16 times its column stride leads to the next panel.
+    packing: Packing | None = None
+    #: The buffer of a second packed matrix like B, whose product is the epilogue's second sum.
+    second_b: int | None = None
+    #: If set, C takes the sums of each slice of packed weights, and slices are this deep.
+    slice_depth: int | None = None
+
+    @property
+    def sums(self) -> int:
+        return 1 if self.second_b is None else 2
+
+    @property
+    def reads_c(self) -> bool:
+        return any(x.buffer == self.c.buffer for x in self.d)
 
     @property
     def items(self) -> int:
@@ -113,15 +129,17 @@ class Problem:
 
     @property
     def flops(self) -> int:
-        return 2 * self.outputs * self.k * dtypes.parts(self.value) ** 2
+        return 2 * self.sums * self.outputs * self.k * dtypes.parts(self.value) ** 2
 
     @property
     def bytes_moved(self) -> int:
         """If each distinct element is read or written once."""
-        shapes = [(self.m, self.k), (self.k, self.n)] + [(self.m, self.n)] * (1 + len(self.d))
+        m, n, k = self.m, self.n, self.k
+        b_bytes = self.packing.matrix_bytes(k, n) if self.packing else k * n * self.b.size
+        sizes = [m * k * self.a.size, self.sums * b_bytes]
+        sizes += [(m if x.row else 1) * (n if x.col else 1) * x.size for x in self.tensors[2:]]
         return sum(
-            self.distinct_items(x) * rows * cols * x.size
-            for x, (rows, cols) in zip(self.tensors, shapes, strict=True)
+            self.distinct_items(x) * size for x, size in zip(self.tensors, sizes, strict=True)
         )
 
     def distinct_items(self, x: Operand) -> int:

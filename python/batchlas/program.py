@@ -9,8 +9,8 @@ from .device import Device
 from .epilogue import Epilogue
 from .launch import Launch
 from .mainloops import reduce, register_tiled, small
-from .policy import Policy, RegisterTilePolicy, SmallMatrixPolicy
-from .problem import Buffer, Problem, dense
+from .policy import FlatmmPolicy, PackedPolicy, Policy, RegisterTilePolicy, SmallMatrixPolicy
+from .problem import Buffer, Operand, Problem, dense
 
 MAX_WORKSPACE_BYTES = 32 << 20
 MAX_K_BATCH = 4096
@@ -34,10 +34,13 @@ def build(
     p: Problem, policy: Policy, k_batch: int, device: Device, *, overlapping: bool = False
 ) -> Program:
     """With `overlapping`, C is written only after A and B have been read."""
+    if (p.packing is not None) != isinstance(policy, PackedPolicy):
+        operand = "packed weights" if p.packing else "plain arrays"
+        raise ValueError(f"a {type(policy).__name__} cannot multiply {operand}")
     if p.outputs == 0:
         return Program(())
     p = p.oriented(policy.transposed)
-    if isinstance(policy, RegisterTilePolicy):
+    if isinstance(policy, RegisterTilePolicy | FlatmmPolicy):
         register_tiled.check_traits(p, policy)
     if p.k == 0:
         nothing = replace(p.c, dtype=dtypes.sum_type(p.value))
@@ -47,17 +50,34 @@ def build(
     steps = list(_steps(replace(p, c=spare) if overlapping else p, policy, k_batch, device))
     launches = [launch for launch, _ in steps]
     if overlapping:
-        copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=())
+        copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=(), second_b=None)
         launches.append(reduce.lower(copy, spare, 1, device))
     workspace = max(size for _, size in steps)
     return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
+
+
+def _sliced(p: Problem, depth: int, partial: Operand) -> Problem:
+    """The problem whose outputs are the plain sums of each slice of K."""
+    p = replace(p, d=(), epilogue=Epilogue())
+    if p.packing:
+        return replace(p, c=replace(partial, batch=partial.batch[1:]), slice_depth=depth)
+    slices = ceil_div(p.k, depth)
+    return replace(
+        p,
+        k=depth,
+        last_k=p.k - (slices - 1) * depth,
+        batch=(slices, *p.batch),
+        a=replace(p.a, batch=(depth * p.a.col, *p.a.batch)),
+        b=replace(p.b, batch=(depth * p.b.row, *p.b.batch)),
+        c=partial,
+    )
 
 
 def _steps(
     p: Problem, policy: Policy, k_batch: int, device: Device
 ) -> Iterator[tuple[Launch, int]]:
     """Launches and their workspace, for parts of the problem that are within the limits."""
-    depth = slice_depth(p.k, k_batch)
+    depth = round_up(slice_depth(p.k, k_batch), p.packing.step if p.packing else 1)
     slices = ceil_div(p.k, depth)
     partial = dense(Buffer.WORKSPACE, dtypes.sum_type(p.value), (slices, *p.batch), p.m, p.n)
     workspace = 0
@@ -66,21 +86,10 @@ def _steps(
     elif slices == 1:
         launches = [mainloops.lower(p, policy, device)]
     else:
-        workspace = slices * p.outputs * partial.size
-        sliced = replace(
-            p,
-            k=depth,
-            last_k=p.k - (slices - 1) * depth,
-            batch=(slices, *p.batch),
-            a=replace(p.a, batch=(depth * p.a.col, *p.a.batch)),
-            b=replace(p.b, batch=(depth * p.b.row, *p.b.batch)),
-            c=partial,
-            d=(),
-            epilogue=Epilogue(),
-        )
+        workspace = p.sums * slices * p.outputs * partial.size
         first_slice = replace(partial, batch=partial.batch[1:])
         launches = [
-            mainloops.lower(sliced, policy, device),
+            mainloops.lower(_sliced(p, depth, partial), policy, device),
             reduce.lower(p, first_slice, slices, device),
         ]
     # CUDA counts the groups of a launch in 32 bits, and SYCL its work-items.

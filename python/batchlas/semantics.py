@@ -1,43 +1,83 @@
-"""What `matmul` and `gemm` mean: from their arguments to a Problem, by NumPy's rules."""
+"""What each call means: from its keywords and arrays' layouts to types and a Problem."""
 
-import operator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from . import dtypes, epilogue
 from .dtypes import DType
+from .epilogue import Builder, View
 from .layout import Layout
-from .problem import Buffer, Operand, Problem
+from .packing import PANEL, Packing
+from .problem import Buffer
+from .shapes import Product, arrange
+from .tracing import Tape, Trace
 
 
-@dataclass(frozen=True)
-class Product:
-    problem: Problem
-    #: `out`, or the array to allocate.
-    result: Layout
+class Options(Protocol):
+    def product(self, a: Layout, b: Layout, out: Layout | None, *extras: Layout) -> Product: ...
+
+
+def _builder(tape: Tape, value: DType, a: Layout, b: Layout, tensors: Sequence[Layout]) -> Builder:
+    sums = View(dtypes.sum_type(value), negative=a.negative != b.negative)
+    return Builder(tape, sums, [x.view for x in tensors])
+
+
+def _finished(product: Product, builder: Builder, **changes: Any) -> Product:
+    stored = builder.stored_as(product.result.view)
+    return replace(product, problem=replace(product.problem, epilogue=stored, **changes))
+
+
+def _exact_value(a: DType, b: DType) -> DType:
+    """The operands' promoted type, except that all 8-bit integers are summed in int32."""
+    value = dtypes.product_type(a, b, None, "same_kind")
+    return dtypes.int32 if value == dtypes.int16 and a.itemsize == b.itemsize == 1 else value
+
+
+def _stored_type(dtype: Any, out: Layout | None, natural: DType, result: DType) -> DType:
+    """Where `dtype` is the type to store. `natural` is the operands' type."""
+    keeps_type = dtypes.is_inexact(natural) and dtypes.parts(natural) >= dtypes.parts(result)
+    stored = out.dtype if out is not None else natural if keeps_type else result
+    if dtype is not None:
+        stored = dtypes.parse(dtype)
+        if out is not None and out.dtype != stored:
+            raise TypeError(f"dtype is {stored}, but the output has type {out.dtype}")
+    if dtypes.parts(result) > dtypes.parts(stored):
+        dtypes.check_cast(result, stored, "same_kind", "the result")
+    return stored
+
+
+_PLAIN_SUM: Tape = (("sum", 0),)
 
 
 class MatmulOptions(NamedTuple):
-    dtype: Any
-    casting: Any
-    order: Any
-    axes: tuple[tuple[int, ...], ...] | None
+    dtype: Any = None
+    casting: Any = "same_kind"
+    order: Any = "K"
+    axes: tuple[tuple[int, ...], ...] | None = None
+    tape: Tape | None = None
 
-    def product(self, a: Layout, b: Layout, out: Layout | None) -> Product:
-        dtype = None if self.dtype is None else dtypes.parse(self.dtype)
+    def product(self, a: Layout, b: Layout, out: Layout | None, *tensors: Layout) -> Product:
         np.can_cast(bool, bool, self.casting)  # rejects an unknown rule
-        value = dtypes.product_type(a.dtype, b.dtype, dtype, self.casting)
-        if out is not None:
-            dtypes.check_cast(value, out.dtype, self.casting, "ufunc 'matmul' output")
+        if self.tape is None:
+            dtype = None if self.dtype is None else dtypes.parse(self.dtype)
+            value = dtypes.product_type(a.dtype, b.dtype, dtype, self.casting)
+            stored = value if out is None else out.dtype
+            dtypes.check_cast(value, stored, self.casting, "ufunc 'matmul' output")
+            # NumPy rounds to the operands' type even when `out` is wider.
+            rounding = (("astype", 0, value),) * (value != stored)
+            builder = _builder(_PLAIN_SUM + rounding, value, a, b, ())
+        else:
+            promoted = dtypes.product_type(a.dtype, b.dtype, None, self.casting)
+            value = _exact_value(a.dtype, b.dtype)
+            builder = _builder(self.tape, value, a, b, tensors)
+            stored = _stored_type(self.dtype, out, promoted, builder.result_type)
         order: Any = "K" if self.order is None else self.order
         np.empty_like(0, order=order)  # rejects an unknown order
         fortran = order in "Ff" or (order in "Aa" and a.is_fortran and b.is_fortran)
-        stored = value if out is None else out.dtype
-        product = _arrange(a, b, out, value, stored, self.axes, fortran)
-        problem = replace(product.problem, epilogue=epilogue.rounded_to(value, stored))
-        return Product(problem, product.result)
+        return _finished(arrange(a, b, out, value, stored, tensors, self.axes, fortran), builder)
 
 
 class GemmOptions(NamedTuple):
@@ -48,44 +88,83 @@ class GemmOptions(NamedTuple):
     alpha: type | None
     beta: type | None
 
-    def product(self, a: Layout, b: Layout, c: Layout | None) -> Product:
+    def product(self, a: Layout, b: Layout, c: Layout | None, *_: Layout) -> Product:
         a, b = _apply_op(a, self.trans_a, "trans_a"), _apply_op(b, self.trans_b, "trans_b")
         if c is None and self.beta is not None:
             raise ValueError("beta is not zero, so gemm needs c")
-        value = dtypes.product_type(a.dtype, b.dtype, None, "same_kind")
-        factors = [_example(kind) for kind in (self.alpha, self.beta) if kind is not None]
-        addend = [c.dtype] if c is not None and self.beta is not None else []
-        widened = (dtypes.sum_type(t) for t in (value, *addend))
-        work = np.result_type(*widened, *factors)
+        value = _exact_value(a.dtype, b.dtype)
+        kinds = [kind for kind in (self.alpha, self.beta) if kind is not None]
+        addend = [c] if c is not None and self.beta is not None else []
+        sums = (dtypes.sum_type(t) for t in (value, *(x.dtype for x in addend)))
+        work = epilogue.common_type(*sums, *map(epilogue.scalar_type, kinds))
+        # Each call passes its own factors: these give only the types.
+        factors = [
+            (
+                work if issubclass(kind, complex | np.complexfloating) else dtypes.real_part(work)
+            ).type(0)
+            for kind in kinds
+        ]
 
-        keeps_type = dtypes.is_inexact(value) and dtypes.parts(value) == dtypes.parts(work)
-        stored = c.dtype if c is not None else value if keeps_type else work
-        if self.dtype is not None:
-            stored = dtypes.parse(self.dtype)
-            if c is not None and c.dtype != stored:
-                raise TypeError(f"dtype is {stored}, but c has type {c.dtype}")
+        def scaled(total: Any, *old: Any) -> Any:
+            terms = [
+                factor * x.astype(work) for factor, x in zip(factors, (total, *old), strict=False)
+            ]
+            return sum(terms[1:], terms[0]) if terms else total
+
+        builder = _builder(
+            Trace(scaled, 1, [np.empty(1) for _ in addend]).tape, value, a, b, addend
+        )
+        stored = _stored_type(self.dtype, c, value, work)
         # Sums of unsigned bytes are int32 only for want of room, and may go back to their kind.
         unsigned = stored.kind == "u" and value.kind == "u" and work.kind == "i"
         dtypes.check_cast(value if unsigned else work, stored, "same_kind", "the result")
-
-        product = _arrange(a, b, c, value, stored, None, False)
-        if not factors:
-            return product
-        kinds = tuple(work if np.iscomplexobj(x) else dtypes.real_part(work) for x in factors)
-        problem = product.problem
-        d = (problem.c,) if addend else ()
-        scaled = replace(problem, epilogue=epilogue.scaled(work, kinds, stored), d=d)
-        return Product(scaled, product.result)
+        return _finished(arrange(a, b, c, value, stored, addend), builder)
 
 
-def _example(kind: type) -> Any:
-    """A scalar of this type, for NumPy to promote: weakly if it is one of Python's."""
-    if issubclass(kind, np.generic):
-        return dtypes.sum_type(dtypes.supported(np.dtype(kind), "alpha or beta")).type(0)
-    for python_type in (bool, int, float, complex):
-        if issubclass(kind, python_type):
-            return python_type(0)
-    raise TypeError(f"alpha and beta must be numbers, not {kind.__name__}")
+class FlatmmOptions(NamedTuple):
+    dtype: Any
+    packing: Packing
+    #: Of the plain weights.
+    shape: tuple[int, ...]
+    #: One for each weight matrix. The buffer of a second follows the epilogue's arrays.
+    sums: int
+    tape: Tape | None
+
+    def product(self, a: Layout, _: Layout, out: Layout | None, *extras: Layout) -> Product:
+        tensors = extras[: len(extras) + 1 - self.sums]
+        b = weights_layout(self.packing, self.shape)
+        natural = self._operand_type(a.dtype)
+        # 8-bit integers are exact in bfloat16, whose sums take scales.
+        scaled = self.packing.scale_dtype is not None and not dtypes.is_inexact(natural)
+        value = dtypes.bfloat16 if scaled else natural
+        builder = _builder(self.tape or _PLAIN_SUM, value, a, b, tensors)
+        stored = _stored_type(self.dtype, out, natural, builder.result_type)
+        if self.tape is None and self.dtype is None:
+            dtypes.check_cast(builder.result_type, stored, "same_kind", "the result")
+        second_b = Buffer.EXTRA + len(tensors) if self.sums == 2 else None
+        product = arrange(a, b, out, value, stored, tensors)
+        return _finished(product, builder, packing=self.packing, second_b=second_b)
+
+    def _operand_type(self, a: DType) -> DType:
+        if not dtypes.is_byte_integer(a) and dtypes.computed_as(a) != dtypes.float32:
+            raise TypeError(
+                f"a has type {a}; flatmm takes float16, bfloat16, float32, and 8-bit and 4-bit "
+                "integers"
+            )
+        weights = self.packing.dtype
+        if dtypes.is_byte_integer(a) != dtypes.is_byte_integer(weights):
+            return a if dtypes.is_inexact(a) else weights
+        return _exact_value(a, weights)
+
+
+def weights_layout(packing: Packing, shape: tuple[int, ...]) -> Layout:
+    """The matrices of a packed buffer. Only whole panels and matrices lie at these strides."""
+    *batch, k, n = shape
+    size = packing.dtype.itemsize
+    matrices = Layout.fresh((*batch, packing.matrix_bytes(k, n) // size), packing.dtype)
+    return Layout(
+        shape, (*matrices.strides[:-1], 0, packing.panel_bytes(k) // PANEL // size), packing.dtype
+    )
 
 
 def _apply_op(x: Layout, op: Any, name: str) -> Layout:
@@ -94,85 +173,3 @@ def _apply_op(x: Layout, op: Any, name: str) -> Layout:
     if op.upper() != "N" and x.ndim > 1:
         x = x.with_last((-1, -2))
     return replace(x, conjugate=x.conjugate != (op.upper() == "C"))
-
-
-def frozen_axes(axes: Any) -> tuple[tuple[int, ...], ...]:
-    """`axes` in a form that can be a key, with NumPy's errors for what is not a list of axes."""
-    if not isinstance(axes, list):
-        raise TypeError("axes must be a list")
-    entries = (entry if isinstance(entry, tuple) else (entry,) for entry in axes)
-    return tuple(tuple(map(operator.index, entry)) for entry in entries)
-
-
-def _check_axes(axes: tuple[tuple[int, ...], ...], arrays: tuple[Layout | None, ...]) -> None:
-    """Lets NumPy judge `axes`, on one-element stand-ins."""
-    stand_ins: list[Any] = [x and np.zeros((1,) * x.ndim, bool) for x in arrays]
-    np.matmul(*stand_ins, axes=list(axes))  # type: ignore[arg-type]
-
-
-def _arrange(
-    a: Layout,
-    b: Layout,
-    out: Layout | None,
-    value: DType,
-    stored: DType,
-    axes: tuple[tuple[int, ...], ...] | None,
-    fortran: bool,
-) -> Product:
-    """Matches up the shapes: matrix axes, vectors, and the broadcast batch."""
-    shapes = f"a has shape {a.shape} and b has shape {b.shape}"
-    if a.ndim == 0 or b.ndim == 0:
-        raise ValueError(f"operands need at least one dimension, but {shapes}")
-    has_rows, has_cols = a.ndim > 1, b.ndim > 1
-    out_axes: tuple[int, ...] = tuple(range(-has_rows - has_cols, 0))
-    if axes is not None:
-        _check_axes(axes, (a, b, out))
-        a, b, out_axes = a.with_last(axes[0]), b.with_last(axes[1]), axes[2]
-    a = a if has_rows else a.with_new_axis(0)
-    b = b if has_cols else b.with_new_axis(1)
-    (m, k), (b_rows, n) = a.shape[-2:], b.shape[-2:]
-    if k != b_rows:
-        raise ValueError(f"mismatch in the summed dimension ({k} and {b_rows}): {shapes}")
-    batch = _broadcast(a.shape[:-2], b.shape[:-2])
-    if batch is None:
-        raise ValueError(f"the batch dimensions cannot be broadcast together: {shapes}")
-
-    core = (m,) * has_rows + (n,) * has_cols
-    ndim = len(batch) + len(core)
-    placed = {axis % ndim: extent for axis, extent in zip(out_axes, core, strict=True)}
-    rest = iter(batch)
-    shape = tuple(placed[axis] if axis in placed else next(rest) for axis in range(ndim))
-    result = out or Layout.fresh(shape, stored, fortran)
-    wrong_out = ValueError(f"non-broadcastable output: shape {result.shape} cannot hold {shape}")
-    if result.ndim < len(core):
-        raise wrong_out
-    c = result.with_last(out_axes)
-    c = c if has_cols else c.with_new_axis(c.ndim)
-    c = c if has_rows else c.with_new_axis(c.ndim - 1)
-    while c.ndim < len(batch) + 2:
-        c = c.with_new_axis(0)
-    # The operands are broadcast to a larger `out`, but `out` never is.
-    if c.shape[-2:] != (m, n) or _broadcast(batch, c.shape[:-2]) != c.shape[:-2]:
-        raise wrong_out
-    if not result.writable or result.conjugate:
-        raise ValueError("the output array is read-only or a lazily conjugated view")
-    if result.may_overlap_itself():
-        raise ValueError("elements of the output array may share memory: it is a broadcast view")
-
-    def operand(buffer: Buffer, x: Layout) -> Operand:
-        own = (s if n > 1 else 0 for n, s in zip(x.shape[:-2], x.strides[:-2], strict=True))
-        steps = (0,) * (c.ndim - x.ndim) + tuple(own)
-        conjugate = x.conjugate and x.dtype.kind == "c"
-        row, col = x.strides[-2:]
-        return Operand(buffer, x.dtype, row, col, steps, x.alignment, conjugate)
-
-    operands = operand(Buffer.A, a), operand(Buffer.B, b), operand(Buffer.OUT, c)
-    return Product(Problem(m, n, k, c.shape[:-2], *operands, value), result)
-
-
-def _broadcast(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...] | None:
-    # np.broadcast_shapes stops at 32 dimensions, and arrays may have 64.
-    x, y = (1,) * (len(y) - len(x)) + x, (1,) * (len(x) - len(y)) + y
-    if any(i != j and 1 not in (i, j) for i, j in zip(x, y, strict=True)):
-        return None
-    return tuple(j if i == 1 else i for i, j in zip(x, y, strict=True))

@@ -1,10 +1,10 @@
 // An atom is one multiply-accumulate instruction, D = A B + C, shared by `lanes` work-items:
-//   Input, Accumulator   its real element types
+//   Accumulator          the real type of its sums
 //   m, n, k              its shape
 //   A, B, C              the Run that each lane holds of each matrix
 //   a, b, c(lane, e)     where element e of that Run lies: in A, in the transpose of B, and in C
-//   block_operands       each word of A and B is a block of 8 rows by 4 words, one to a lane
-//   run(c, a, b)         the instruction
+//   block_operands       each word of A and B is a block of 8 rows by 4 words, which `load_blocks`
+//   reads run(c, a, b)         the instruction
 #pragma once
 
 #include "atoms/fma.hpp"
@@ -18,9 +18,8 @@ struct Position {
 
 template <class Sum>
 struct Fma {
-  using Input = Real<Widened<Sum>>;
-  using Accumulator = Input;
-  using A = Run<Input, 1>;
+  using Accumulator = Real<Widened<Sum>>;
+  using A = Run<Accumulator, 1>;
   using B = A;
   using C = A;
   static constexpr int m = 1, n = 1, k = 1, lanes = 1;
@@ -30,6 +29,24 @@ struct Fma {
   BL_INLINE static constexpr Position b(int, int) { return {0, 0}; }
   BL_INLINE static constexpr Position c(int, int) { return {0, 0}; }
   BL_INLINE static void run(C& c, A a, B b) { multiply_add(c.words[0], a.words[0], b.words[0]); }
+};
+
+// Plain multiply-adds in the shape of a matrix instruction: each of 16 lanes has a column.
+template <class Sum, int Rows>
+struct FmaColumns {
+  using Accumulator = Widened<Sum>;
+  using A = Run<Accumulator, Rows>;
+  using B = Run<Accumulator, 1>;
+  using C = A;
+  static constexpr int m = Rows, n = 16, k = 1, lanes = 16;
+
+  BL_INLINE static constexpr Position a(int, int e) { return {e, 0}; }
+  BL_INLINE static constexpr Position b(int lane, int) { return {lane, 0}; }
+  BL_INLINE static constexpr Position c(int lane, int e) { return {e, lane}; }
+  BL_INLINE static void run(C& c, A a, B b) {
+    BL_UNROLL
+    for (int e = 0; e < Rows; ++e) multiply_add(c.words[e], a.words[e], b.words[0]);
+  }
 };
 
 // The same product with the operands swapped, which leaves the transposed tile in the registers.

@@ -6,9 +6,8 @@
 namespace batchlas::gpu {
 
 // Lanes form 8 rows of 4. Further elements of a lane lie 8 rows down, then 4 words along K.
-template <class Input_, class Accumulator_, int M, int K>
+template <class Input, class Accumulator_, int M, int K>
 struct MmaLayout {
-  using Input = Input_;
   using Accumulator = Accumulator_;
   using A = Run<Input, M * K / 32>;
   using B = Run<Input, 8 * K / 32>;
@@ -26,6 +25,36 @@ struct MmaLayout {
   BL_INLINE static constexpr Position b(int lane, int e) { return operand<8>(lane, e); }
   BL_INLINE static constexpr Position c(int lane, int e) {
     return {lane / 4 + e / 2 * 8, lane % 4 * 2 + e % 2};
+  }
+
+  // ldmatrix: fills each word of `operand` from an 8 by 16-byte block of LDS. Lane i names row i %
+  // 8 of block i / 8. Transposed, it reads blocks of 16-bit elements that are stored by columns.
+  template <bool Transpose, class Operand>
+  BL_INLINE static void load_blocks(Operand& operand, const void* row) {
+#ifdef __CUDA_ARCH__
+    u32* words = (u32*)operand.words;
+    const u32 address = lds_address(row);
+#define BL_LDMATRIX(form, ...)                                       \
+  if constexpr (Transpose) {                                         \
+    asm volatile("ldmatrix.sync.aligned.m8n8.trans.shared.b16." form \
+                 : __VA_ARGS__                                       \
+                 : "r"(address)                                      \
+                 : "memory");                                        \
+  } else {                                                           \
+    asm volatile("ldmatrix.sync.aligned.m8n8.shared.b16." form       \
+                 : __VA_ARGS__                                       \
+                 : "r"(address)                                      \
+                 : "memory");                                        \
+  }
+    if constexpr (Operand::word_count == 4) {
+      BL_LDMATRIX("x4 {%0,%1,%2,%3}, [%4];", "=r"(words[0]), "=r"(words[1]), "=r"(words[2]),
+                  "=r"(words[3]))
+    } else if constexpr (Operand::word_count == 2) {
+      BL_LDMATRIX("x2 {%0,%1}, [%2];", "=r"(words[0]), "=r"(words[1]))
+    } else {
+      BL_LDMATRIX("x1 {%0}, [%1];", "=r"(words[0]))
+    }
+#endif
   }
 };
 
@@ -89,35 +118,5 @@ BL_MMA(u8, i32, 16, 32, "s32.u8.u8.s32", BL_MMA_4_4_2("r", "r"));
 BL_MMA(f64, f64, 8, 4, "f64.f64.f64.f64", BL_MMA_2_1_1("d", "d"));
 BL_MMA(f64, f64, 16, 4, "f64.f64.f64.f64", BL_MMA_4_2_1("d", "d"));
 BL_MMA(f64, f64, 16, 8, "f64.f64.f64.f64", BL_MMA_4_4_2("d", "d"));
-
-// ldmatrix: fills each word of `operand` from an 8 by 16-byte block of LDS. Lane i names row i % 8
-// of block i / 8. Transposed, it reads blocks of 16-bit elements that are stored by columns.
-template <bool Transpose, class Operand>
-BL_INLINE void load_blocks(Operand& operand, const void* row) {
-#ifdef __CUDA_ARCH__
-  u32* words = (u32*)operand.words;
-  const u32 address = lds_address(row);
-#define BL_LDMATRIX(form, ...)                                       \
-  if constexpr (Transpose) {                                         \
-    asm volatile("ldmatrix.sync.aligned.m8n8.trans.shared.b16." form \
-                 : __VA_ARGS__                                       \
-                 : "r"(address)                                      \
-                 : "memory");                                        \
-  } else {                                                           \
-    asm volatile("ldmatrix.sync.aligned.m8n8.shared.b16." form       \
-                 : __VA_ARGS__                                       \
-                 : "r"(address)                                      \
-                 : "memory");                                        \
-  }
-  if constexpr (Operand::word_count == 4) {
-    BL_LDMATRIX("x4 {%0,%1,%2,%3}, [%4];", "=r"(words[0]), "=r"(words[1]), "=r"(words[2]),
-                "=r"(words[3]))
-  } else if constexpr (Operand::word_count == 2) {
-    BL_LDMATRIX("x2 {%0,%1}, [%2];", "=r"(words[0]), "=r"(words[1]))
-  } else {
-    BL_LDMATRIX("x1 {%0}, [%1];", "=r"(words[0]))
-  }
-#endif
-}
 
 }  // namespace batchlas::gpu

@@ -75,4 +75,51 @@ struct BFloatPairs {
   }
 };
 
+// Lane i of the result is the entry of `table` that the low bits of lane i of `indices` name.
+template <class T, int N>
+BL_INLINE Lanes<T, N> look_up(Lanes<T, N> table, Lanes<u32, 16> indices) {
+  if constexpr (N == 32) {
+    asm("vpermw %2, %1, %0" : "=vr"(table) : "v"(indices), "v"(table));
+  } else {
+    asm("vpermps %2, %1, %0" : "=vr"(table) : "v"(indices), "v"(table));
+  }
+  return table;
+}
+
+// An atom's operand from words of narrower values: field `part` of each word, or for a Word of two
+// elements, of each half word.
+template <class Atom, class From, int N>
+BL_INLINE Pack<typename Atom::Word, N> operand_from(Pack<u32, N> words, int part) {
+  using Element = typename Atom::Element;
+  using Result = Pack<typename Atom::Word, N>;
+  constexpr int bits = bits_of<From>, count = N * Atom::depth, width = 32 / Atom::depth;
+  using Fields = Lanes<Choose<width == 32, i32, i16>, count>;
+  const auto integers = [&]<class V>(V x, int size, int field) BL_LAMBDA {
+    return (x << V(size - bits * (field + 1))) >> V(size - bits);
+  };
+  if constexpr (same<From, Element>) {
+    return bit_cast<Result>(words);
+  } else if constexpr (same<From, bf16>) {
+    return bit_cast<Result>(part ? words.v & 0xffff0000u : words.v << 16);
+  } else if constexpr (same<From, f16>) {
+    return convert<f32>(Pack<f16, N>{cast_lanes<u16, N>(words.v >> 16 * part)});
+  } else if constexpr (same<Element, i16> || same<Element, i32>) {
+    return bit_cast<Result>(integers(bit_cast<Fields>(words), width, part));
+  } else if constexpr (bits == 4 && N == 16 && BL_VECTOR_BYTES == 64) {
+    Pack<i4, count> every;
+    BL_UNROLL
+    for (int i = 0; i < count; ++i) every.v[i] = i % 16;
+    return bit_cast<Result>(
+        look_up<Lane<Element>, count>(convert<Element>(every).v, words.v >> 4 * part));
+  } else {
+    // Small integers are exact in the high half of a float.
+    const auto floats = [&](int field) BL_LAMBDA {
+      return bit_cast<Lanes<u32, N>>(
+          cast_lanes<f32, N>(integers(bit_cast<Lanes<i32, N>>(words), 32, field)));
+    };
+    if constexpr (Atom::depth == 1) return bit_cast<Result>(floats(part));
+    return bit_cast<Result>(floats(part) >> 16 | floats(part + 16 / bits));
+  }
+}
+
 }  // namespace batchlas::x86

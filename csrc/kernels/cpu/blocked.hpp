@@ -223,9 +223,8 @@ struct Blocked {
         });
   }
 
-  BL_INLINE static void run(const Arguments& args) {
+  BL_INLINE static void run(const Arguments& args, i64 group) {
     const auto [items_per_group, row_blocks, col_blocks, items_ahead, bypass] = args.schedule;
-    i64 group = group_id();
     const Range cols = facts.n != unknown
                            ? Range{0, facts.n}
                            : share(args.n, panel_cols, col_blocks, take_digit(group, col_blocks));

@@ -95,9 +95,8 @@ struct Dot {
     }
   }
 
-  BL_INLINE static void run(const Arguments& args) {
+  BL_INLINE static void run(const Arguments& args, i64 group) {
     const auto [items_per_group, row_blocks] = args.schedule;
-    i64 group = group_id();
     const Range rows = facts.m != unknown ? Range{0, facts.m}
                                           : share(args.m, Policy.tile_rows, row_blocks,
                                                   take_digit(group, row_blocks));

@@ -10,8 +10,7 @@ namespace batchlas::cpu {
 template <int N, class P, class Accumulator>
 BL_INLINE void write_block(const auto& args, const Item<P>& item, Matrix<Accumulator> sums,
                            i64 row0, i64 col0, int rows, int cols) {
-  // C may be one of the epilogue's inputs: then no output can be computed twice.
-  constexpr bool repeat = P::facts.d_tensors == 0;
+  constexpr bool repeat = !P::facts.reads_c;
   auto c = item.c(args).from(row0, col0);
   const bool down = c.col != 1 && c.row == 1;
   if (down) c = c.transposed(), sums = sums.transposed();

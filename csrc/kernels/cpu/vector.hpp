@@ -176,6 +176,15 @@ BL_INLINE void transpose_squares(Pack<T, N> (&rows)[Side]) {
   }
 }
 
+// The vectors end to end.
+template <int Count, class T, int N>
+BL_INLINE auto joined(const Pack<T, N> (&vectors)[Count]) {
+  Vector<Lane<T>, Count * N> all;
+  BL_UNROLL
+  for (int i = 0; i < Count * N; ++i) all[i] = vectors[i / N].v[i % N];
+  return all;
+}
+
 // Zeroes all but the first or the last `count` lanes.
 template <class T, int N>
 BL_INLINE Pack<T, N> keep_lanes(Pack<T, N> x, int count, bool from_end) {

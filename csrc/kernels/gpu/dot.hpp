@@ -20,10 +20,10 @@ struct Dot {
   static constexpr int lanes = Policy.lanes, vector = Policy.vector;
   static constexpr int rows = Policy.tile_rows, cols = Policy.tile_cols;
 
-  BL_INLINE static void run(const Arguments& args) {
+  BL_INLINE static void run(const Arguments& args, i64 group) {
     const i64 m = P::m(args), n = P::n(args);
     const int lane = u32(local_id()) % lanes;
-    i64 index = group_id() * (BL_THREADS / lanes) + u32(local_id()) / lanes;
+    i64 index = group * (BL_THREADS / lanes) + u32(local_id()) / lanes;
     const i64 col0 = take_digit(index, ceil_div(n, cols)) * cols;
     const i64 row0 = take_digit(index, ceil_div(m, rows)) * rows;
     // Spare teams sum nothing, but take part in the shuffles.

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "atoms/emulator.hpp"
-#include "atoms/nvidia.hpp"
 #include "gpu/output.hpp"
+#include "gpu/slab_ring.hpp"
 #include "gpu/tile_loader.hpp"
 #include "gpu/tile_order.hpp"
 
@@ -56,12 +56,12 @@ struct StagedOperand {
   template <class Atom, class Fragment>
   BL_INLINE static void load(Fragment (&fragment)[parts], const Scalar<T>* stage, int row, int k,
                              int lane, auto position) {
-    using Input = typename Atom::Input;
+    using Input = typename Fragment::Element;
     const Scalar<T>* corner = stage + row * row_stride + k * k_stride;
     if constexpr (Atom::block_operands && same<T, Input> && !same<typename P::Value, boolean> &&
                   parts == 1 && Pitch * size % 16 == 0 && (AlongK || size == 2)) {
       const Position block = position(0, lane / 8 % Fragment::word_count * Fragment::per_word);
-      load_blocks<!AlongK>(
+      Atom::template load_blocks<!AlongK>(
           fragment[0], corner + block.row * row_stride + block.col * k_stride + lane % 8 * Pitch);
     } else {
       BL_UNROLL
@@ -194,39 +194,18 @@ struct RegisterTiled {
     TileLoader<TypeB, tile_n, tile_k, B::row_stride, B::k_stride, Traits.b, Traits.pad_n,
                Traits.pad_k, threads>
         load_b;
-    const int slabs = ceil_div(k, tile_k), last_depth = k - i64(slabs - 1) * tile_k;
-    const auto depth = [&](int slab) BL_LAMBDA { return slab + 1 < slabs ? tile_k : last_depth; };
-    const auto start = [&](int slab, int stage) BL_LAMBDA {
-      if (slab < slabs) {
-        load_a.start(a, rows, depth(slab), stage_a(stage));
-        load_b.start(b, cols, depth(slab), stage_b(stage));
-        a = a.from(0, tile_k), b = b.from(0, tile_k);
-      }
-      commit_copies();
-    };
-    const auto finish = [&](int slab, int stage) BL_LAMBDA {
-      if (slab < slabs) {
-        load_a.finish(depth(slab), stage_a(stage));
-        load_b.finish(depth(slab), stage_b(stage));
-      }
-    };
-
-    BL_UNROLL
-    for (int slab = 0; slab < stages - 1; ++slab) start(slab, slab), finish(slab, slab);
-    BL_ROLLED
-    for (int slab = 0, reading = 0, writing = stages - 1; slab < slabs; ++slab) {
-      if constexpr (stages == 1) {
-        if (slab > 0) barrier();
-        start(slab, 0), finish(slab, 0);
-      }
-      await_copies<most(stages - 2, 0)>();
-      barrier();
-      if constexpr (stages > 1) start(slab + stages - 1, writing);
-      multiply_slab(sums, reading, depth(slab));
-      if constexpr (stages > 1) finish(slab + stages - 1, writing);
-      writing = reading;
-      reading = reading + 1 < stages ? reading + 1 : 0;
-    }
+    for_each_slab<stages, tile_k>(
+        k,
+        [&](int depth, int stage) BL_LAMBDA {
+          load_a.start(a, rows, depth, stage_a(stage));
+          load_b.start(b, cols, depth, stage_b(stage));
+          a = a.from(0, tile_k), b = b.from(0, tile_k);
+        },
+        [&](int depth, int stage) BL_LAMBDA {
+          load_a.finish(depth, stage_a(stage));
+          load_b.finish(depth, stage_b(stage));
+        },
+        [&](int depth, int stage) BL_LAMBDA { multiply_slab(sums, stage, depth); });
   }
 
   // Finishes this work-item's sums into `target`, which is the tile of C or its copy in LDS.
@@ -263,9 +242,9 @@ struct RegisterTiled {
     }
   }
 
-  BL_INLINE static void run(const Arguments& args) {
+  BL_INLINE static void run(const Arguments& args, i64 group) {
     const i64 m = P::m(args), n = P::n(args);
-    const Tile tile = tile_at(group_id(), ceil_div(m, tile_m), ceil_div(n, tile_n));
+    const Tile tile = tile_at(group, ceil_div(m, tile_m), ceil_div(n, tile_n));
     const i64 row0 = tile.row * tile_m, col0 = tile.col * tile_n;
     const int rows = Traits.pad_m ? least(m - row0, tile_m) : tile_m;
     const int cols = Traits.pad_n ? least(n - col0, tile_n) : tile_n;

@@ -10,14 +10,15 @@ inline constexpr int widest_access = 16;
 // Narrow elements share 32-bit words, lowest first, as matrix instructions take them.
 template <class T, int N>
 struct Run {
-  static constexpr int size = sizeof(Scalar<T>), bytes = N * size;
-  static constexpr int per_word = size < 4 && bytes % 4 == 0 ? 4 / size : 1;
+  using Element = T;
+  static constexpr int bits = bits_of<T>, bytes = N * bits / 8;
+  static constexpr int per_word = bits < 32 && bytes % 4 == 0 ? 32 / bits : 1;
   static constexpr int word_count = N / per_word;
   Choose<(per_word > 1), u32, Scalar<T>> words[word_count];
 
   BL_INLINE Scalar<T> get(int i) const {
     if constexpr (per_word > 1) {
-      return {Lane<T>(words[i / per_word] >> (i % per_word * 8 * size))};
+      return {Lane<T>(words[i / per_word] >> (i % per_word * bits))};
     } else {
       return words[i];
     }
@@ -26,9 +27,9 @@ struct Run {
   // Elements must be set in order.
   BL_INLINE void set(int i, Scalar<T> x) {
     if constexpr (per_word > 1) {
-      const u32 bits = Choose<size == 1, u8, u16>(x.v);
+      const u32 field = Bits<sizeof x>(x.v);
       u32& word = words[i / per_word];
-      word = i % per_word ? word | bits << (i % per_word * 8 * size) : bits;
+      word = i % per_word ? word | field << (i % per_word * bits) : field;
     } else {
       words[i] = x;
     }
@@ -37,9 +38,7 @@ struct Run {
 
 template <int Bytes, int Alignment>
 struct alignas(Alignment) __attribute__((may_alias)) Chunk {
-  using Word =
-      Choose<(Alignment >= 8), u64, Choose<Alignment == 4, u32, Choose<Alignment == 2, u16, u8>>>;
-  Word words[Bytes / sizeof(Word)];
+  Bits<Alignment> words[Bytes / least(Alignment, 8)];
 };
 
 // Alignment is what is known of the address, in bytes.

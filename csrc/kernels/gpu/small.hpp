@@ -101,8 +101,8 @@ struct Small {
     }
   }
 
-  BL_INLINE static void run(const Arguments& args) {
-    const i64 first = group_id() * Policy.matrices;
+  BL_INLINE static void run(const Arguments& args, i64 group) {
+    const i64 first = group * Policy.matrices;
     const int count = least(args.items - first, Policy.matrices);
     const auto item = [&](int matrix) BL_LAMBDA { return Item<P>(args, first + matrix); };
     copy_in<Policy.a, m, typename P::A>([&](int i) BL_LAMBDA { return item(i).a(args); }, count);

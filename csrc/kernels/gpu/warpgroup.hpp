@@ -151,7 +151,7 @@ struct Warpgroup {
     if (local_id() % 128 == 0) hopper::await_stores<0>();
   }
 
-  BL_INLINE static void run(const Arguments& arguments) {
+  BL_INLINE static void run(const Arguments& arguments, i64) {
     Shared& shared = *(Shared*)lds();
     if (local_id() < stages) {
       shared.filled[local_id()].create(1);

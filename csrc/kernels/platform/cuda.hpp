@@ -4,6 +4,7 @@
 #define BL_INLINE __device__ __forceinline__
 #define BL_OUTLINE __device__ __noinline__
 #define BL_LAMBDA
+#define BL_MATH(name) ::name
 
 #if BL_CLUSTER > 1
 #define BL_CLUSTERED __cluster_dims__(BL_CLUSTER, 1, 1)
@@ -14,7 +15,7 @@
 #define BL_KERNEL(Kernel)                                                                   \
   extern "C" __global__ void BL_CLUSTERED __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS) \
       batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {                \
-    Kernel::run(arguments);                                                                 \
+    Kernel::run(arguments, batchlas::group_id());                                           \
   }
 
 namespace batchlas {
@@ -65,6 +66,26 @@ BL_INLINE u16 to_bf16(f32 x) {
 #endif
 }
 
+// Two 16-bit floats to a word. The differences must be exact.
+template <bool BFloat>
+BL_INLINE u32 subtract_pairs(u32 x, u32 y) {
+  if constexpr (!BFloat) {
+    asm("sub.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  } else if constexpr (__CUDA_ARCH__ >= 800) {
+    constexpr u32 minus_ones = 0xbf80bf80;
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(x) : "r"(y), "r"(minus_ones));
+  } else {
+    const auto high = [](u32 word) { return bit_cast<f32>(word & 0xffff0000); };
+    x = bit_cast<u32>(high(x) - high(y)) | bit_cast<u32>(high(x << 16) - high(y << 16)) >> 16;
+  }
+  return x;
+}
+
+// The two bytes of one half of a word, each widened to 16 bits.
+BL_INLINE u32 spread_bytes(u32 word, int half) {
+  return __byte_perm(word, 0, half ? 0x4342 : 0x4140);
+}
+
 BL_INLINE i64 group_id() { return blockIdx.x; }
 BL_INLINE int local_id() {
   __builtin_assume(threadIdx.x < BL_THREADS);
@@ -87,6 +108,16 @@ BL_INLINE T* global_pointer(u64 address) {
 BL_INLINE void store_four_words(u32* to, const u32* words) {
   asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
+// If `wanted`, from 16-byte aligned global memory that is read only once. The load stays where it
+// is written, well before its use.
+BL_INLINE void stream_four_words(u32* words, const u32* from, bool wanted) {
+  asm volatile(
+      "{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;"
+      "  @wanted ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+      : "l"(__cvta_generic_to_global(from)), "r"(int(wanted)));
 }
 
 BL_INLINE char* lds() {

@@ -21,6 +21,8 @@ using f64 = double;
 
 #if defined(__SYCL_DEVICE_ONLY__)
 #include "platform/sycl.hpp"
+#elif defined(__HIP__)
+#include "platform/hip.hpp"
 #else
 #include "platform/cuda.hpp"
 #endif

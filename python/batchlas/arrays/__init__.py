@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .. import dtypes
 from ..backends import Queue
 from ..layout import Layout
 
@@ -32,6 +33,15 @@ class Library(Protocol):
     def finish(self, result: Any, given: bool) -> Any:
         """What the call returns, once `result` is written. `given` says that it was `out`."""
 
+    def to_numpy(self, array: Any) -> np.ndarray:
+        """Its values on the host, once they are ready."""
+
+    def from_numpy(self, values: np.ndarray, like: Any) -> Any:
+        """An array of these contiguous values, where `like` is."""
+
+    def picklable(self, array: Any) -> Any:
+        """What unpickles as this array."""
+
 
 #: Array types that have been seen.
 LIBRARIES: dict[type, Library] = {}
@@ -42,23 +52,33 @@ def _handler(array: Any) -> str | None:
     return next((_HANDLERS[root] for root in roots if root in _HANDLERS), None)
 
 
-def adopt(a: Any, b: Any, out: Any) -> tuple[Library, Any, Any]:
-    """The arrays' one library, and the operands: lists and numbers become NumPy arrays."""
+def adopt(inputs: dict[str, Any], out: Any = None) -> tuple[Library, list[Any]]:
+    """The arrays' one library, and the inputs as its arrays: lists and numbers become NumPy's."""
     plain = list | tuple | int | float | complex | np.generic
-    a, b = (np.asarray(x) if isinstance(x, plain) else x for x in (a, b))
-    named = {"a": a, "b": b} if out is None else {"a": a, "b": b, "the output": out}
-    kinds = ", ".join(
-        f"{name} is a {type(x).__module__}.{type(x).__name__}" for name, x in named.items()
-    )
+    inputs = {name: np.asarray(x) if isinstance(x, plain) else x for name, x in inputs.items()}
+    named = inputs if out is None else inputs | {"the output": out}
     handlers = {_handler(x) for x in named.values()}
     if len(handlers) == 1 and None not in handlers:
         module = importlib.import_module(f"{__name__}.{handlers.pop()}")
         if all(isinstance(x, module.ARRAY_TYPES) for x in named.values()):
             LIBRARIES.update({type(x): module for x in named.values()})
-            return module, a, b
+            return module, list(inputs.values())
+    kinds = ", ".join(
+        f"{name} is a {type(x).__module__}.{type(x).__name__}" for name, x in named.items()
+    )
     raise TypeError(
         f"arrays must come from one library (dpnp, NumPy, PyTorch or CuPy), but {kinds}"
     )
+
+
+def library_of(array: Any) -> Library:
+    return LIBRARIES.get(type(array)) or adopt({"the array": array})[0]
+
+
+def aligned_bytes(library: Library, arrays: Sequence[Any], size: int) -> Any:
+    """New bytes beside `arrays` that start on a cache line."""
+    array, address = library.allocator(arrays, Layout.fresh((size + 128,), dtypes.uint8))()
+    return array[-address % 128 :][:size]
 
 
 def one_place(places: Sequence[Any], what: str) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import cupy
+import numpy as np
 
 from .. import dtypes
 from ..backends import Queue
@@ -45,3 +46,16 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     return result
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    return np.asarray(array.get())
+
+
+def from_numpy(values: np.ndarray, like: Any) -> Any:
+    with like.device:
+        return cupy.asarray(values)
+
+
+def picklable(array: Any) -> Any:
+    return array

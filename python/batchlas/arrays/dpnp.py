@@ -1,9 +1,11 @@
 """dpnp arrays and `usm_ndarray`, on their own SYCL queue."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import dpnp
+import numpy as np
 from dpnp.exceptions import ExecutionPlacementError
 from dpnp.tensor import get_coerced_usm_type, usm_ndarray
 
@@ -46,9 +48,13 @@ def queue(arrays: Sequence[Any]) -> Queue:
     return DeviceQueue(first)
 
 
+def _check_type(dtype: dtypes.DType) -> None:
+    if dtype in (dtypes.bfloat16, dtypes.int4):
+        raise TypeError(f"dpnp has no {dtype}")
+
+
 def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
-    if layout.dtype == dtypes.bfloat16:
-        raise TypeError("dpnp has no bfloat16")
+    _check_type(layout.dtype)
     shape, dtype, order = layout.shape, layout.dtype, layout.order
     usm_type = get_coerced_usm_type([array.usm_type for array in arrays])
     place = {"queue": arrays[0].sycl_queue}
@@ -64,3 +70,27 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     return result
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    return np.asarray(dpnp.asnumpy(array))
+
+
+def from_numpy(values: np.ndarray, like: Any) -> Any:
+    _check_type(values.dtype)
+    return dpnp.asarray(values, sycl_queue=like.sycl_queue, usm_type=like.usm_type)
+
+
+class _Pickled:
+    """dpnp arrays do not pickle. This comes back as one, on the default queue of a like device."""
+
+    def __init__(self, array: Any) -> None:
+        place = {"device": array.sycl_device.filter_string, "usm_type": array.usm_type}
+        self._recipe = functools.partial(dpnp.asarray, **place), (to_numpy(array),)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+def picklable(array: Any) -> Any:
+    return _Pickled(array)

@@ -50,3 +50,15 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     return result if given or result.ndim else result[()]
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    return np.asarray(array)
+
+
+def from_numpy(values: np.ndarray, like: Any) -> Any:
+    return values
+
+
+def picklable(array: Any) -> Any:
+    return array

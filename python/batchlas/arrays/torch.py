@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import dtypes
@@ -12,7 +13,9 @@ from . import Allocator, one_place
 
 ARRAY_TYPES = torch.Tensor
 
-TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in dtypes.KERNEL_NAMES}
+TORCH_TYPES = {
+    dtype: getattr(torch, dtype.name) for dtype in dtypes.KERNEL_NAMES if dtype != dtypes.int4
+}
 _OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
 
 
@@ -41,12 +44,17 @@ def layout(tensor: Any, name: str) -> Layout:
         )
     if tensor.dtype not in _OUR_TYPES:
         raise TypeError(f"{name} has type {tensor.dtype}, which batchlas cannot multiply")
-    if tensor.is_neg():
-        raise ValueError(f"{name} is a lazily negated view; call resolve_neg() on it")
     shape, dtype = tuple(tensor.shape), _OUR_TYPES[tensor.dtype]
     if tensor.numel() and not tensor.data_ptr():
         raise TypeError(f"{name} has no memory of its own")
-    return Layout(shape, tensor.stride(), dtype, tensor.data_ptr(), conjugate=tensor.is_conj())
+    return Layout(
+        shape,
+        tensor.stride(),
+        dtype,
+        tensor.data_ptr(),
+        conjugate=tensor.is_conj(),
+        negative=tensor.is_neg(),
+    )
 
 
 def queue(arrays: Sequence[Any]) -> Queue:
@@ -64,6 +72,8 @@ def queue(arrays: Sequence[Any]) -> Queue:
 
 
 def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
+    if layout.dtype not in TORCH_TYPES:
+        raise TypeError(f"PyTorch has no {layout.dtype}")
     shape, strides = layout.shape, layout.strides
     # It carries the type and the device, which would take longer to pass as keywords.
     like = torch.empty(0, dtype=TORCH_TYPES[layout.dtype], device=arrays[0].device)
@@ -80,3 +90,19 @@ def finish(result: Any, given: bool) -> Any:
         # Lets autograd notice that a tensor it saved has changed.
         torch.autograd.graph.increment_version(result)
     return result
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return to_numpy(tensor.resolve_neg().view(torch.int16)).view(dtypes.bfloat16)
+    return np.asarray(tensor.numpy(force=True))
+
+
+def from_numpy(values: np.ndarray, like: Any) -> Any:
+    if values.dtype == dtypes.bfloat16:
+        return from_numpy(values.view(np.int16), like).view(torch.bfloat16)
+    return torch.from_numpy(values).to(like.device)
+
+
+def picklable(array: Any) -> Any:
+    return array

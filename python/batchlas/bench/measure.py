@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import accuracy, calls, dtypes
+from .. import accuracy, calls, dtypes, plans
 from .cases import Case
 from .libraries import Library
 
@@ -128,7 +128,7 @@ def measure(
     if home is None:
         raise TypeError(f"no installed library has {case.dtype} arrays on this device")
     ours = Contender(OURS, home, calls.matmul)
-    plan = calls.plan(*data[home.name])
+    plan = plans.plan(*data[home.name])
     problem = plan.problem
     timing = Timing(case, problem.items, problem.flops, problem.bytes_moved, home.name, {}, skipped)
     if not _is_right(ours, data[home.name], case.dtype):

@@ -8,7 +8,7 @@ import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from .. import __version__, calls
+from .. import __version__, plans
 from .cases import Case
 from .libraries import Library
 from .limits import Limits
@@ -27,7 +27,7 @@ def run(
     references: Sequence[Contender] = (),
 ) -> Report:
     one = libraries[0].filled((1, 1), np.ones(1, np.float32))
-    device = calls.plan(one, one).device
+    device = plans.plan(one, one).device
     total_bytes = (megabytes or (150 if device.is_cpu else 600)) * 10**6
     limits = Limits(libraries, total_bytes, square=768 if device.is_cpu else 2048)
     results = []

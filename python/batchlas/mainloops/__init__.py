@@ -3,15 +3,17 @@
 from ..device import Device
 from ..launch import Launch
 from ..policy import (
+    CpuFlatmmPolicy,
     CpuPolicy,
     DotPolicy,
+    FlatmmPolicy,
     Policy,
     RegisterTilePolicy,
     SmallMatrixPolicy,
     WarpgroupPolicy,
 )
 from ..problem import Problem
-from . import cpu, dot, register_tiled, small, warpgroup
+from . import cpu, dot, flatmm, register_tiled, small, warpgroup
 
 
 def lower(p: Problem, policy: Policy, device: Device) -> Launch:
@@ -26,3 +28,7 @@ def lower(p: Problem, policy: Policy, device: Device) -> Launch:
             return (cpu.lower_dot if device.is_cpu else dot.lower)(p, policy, device)
         case CpuPolicy():
             return cpu.lower_blocked(p, policy, device)
+        case FlatmmPolicy():
+            return flatmm.lower_gpu(p, policy, device)
+        case CpuFlatmmPolicy():
+            return flatmm.lower_cpu(p, policy, device)

@@ -6,7 +6,7 @@ from ..atoms import VECTOR_ATOMS
 from ..device import Device
 from ..epilogue import Epilogue
 from ..launch import Launch, braces
-from ..policy import CpuPolicy, DotPolicy
+from ..policy import CpuFlatmmPolicy, CpuPolicy, DotPolicy
 from ..problem import Problem
 
 #: The most stack that one thread's packed blocks and sums may take.
@@ -30,7 +30,7 @@ MAX_WIDENING = 8
 def group_count(p: Problem, device: Device) -> int:
     """How many groups to aim for: several for each thread, so that none waits long at the end."""
     cycles = p.flops * dtypes.real_part(dtypes.accumulator(p.value)).itemsize // 100
-    cycles += p.bytes_moved // 8 + 20 * p.items
+    cycles += p.bytes_moved // 8 + 20 * p.items + p.outputs * p.epilogue.cost // 16
     wanted = clamp(cycles // GROUP_CYCLES, 1, 32 * device.units)
     return wanted if wanted < device.units else wanted // device.units * device.units
 
@@ -99,18 +99,26 @@ def _dosing(p: Problem, policy: CpuPolicy) -> str:
     return "each_unroll" if large else "each_tile"
 
 
-def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
+def check_fits(p: Problem, policy: CpuPolicy | CpuFlatmmPolicy, device: Device, held: int) -> None:
+    """`held` is how many values the policy's blocks keep on the stack."""
     if not device.is_cpu:
-        raise ValueError(f"a CpuPolicy cannot run on {device.name}")
-    atom = VECTOR_ATOMS[policy.atom] if policy.atom else None
-    if atom and not atom.suits(p):
+        raise ValueError(f"a {type(policy).__name__} cannot run on {device.name}")
+    if policy.atom and not VECTOR_ATOMS[policy.atom].suits(p):
         raise ValueError(f"the atom {policy.atom} cannot multiply {p.value} operands")
-    width = policy.block_n + policy.lanes * policy.tile_vectors
-    held_rows = max(policy.block_m, MAX_WIDENING * policy.band_rows)
-    held = policy.block_k * (width + policy.band_rows) + width * held_rows
     scratch = held * dtypes.accumulator(p.value).itemsize
     if scratch > MAX_SCRATCH_BYTES:
         raise ValueError(f"the policy's blocks take {scratch} bytes; the limit is 4 MiB a thread")
+
+
+def atom_template(policy: CpuPolicy | CpuFlatmmPolicy) -> str:
+    return VECTOR_ATOMS[policy.atom].cpp if policy.atom else "x86::Fma"
+
+
+def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
+    width = policy.block_n + policy.lanes * policy.tile_vectors
+    held_rows = max(policy.block_m, MAX_WIDENING * policy.band_rows)
+    held = policy.block_k * (width + policy.band_rows) + width * held_rows
+    check_fits(p, policy, device, held)
 
     # B can be read in place only in whole vectors, or in part of one whose length is known.
     fixed_n = (policy.fixed_sizes and p.n <= policy.block_n) or (
@@ -125,7 +133,7 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     # A group that owns only some rows has one run of outputs only if it owns one item.
     chunks = min(p.items, ceil_div(group_count(p, device), row_blocks * col_blocks))
     items_per_group = ceil_div(p.items, chunks) if row_blocks == 1 else 1
-    bypass = p.bytes_moved > STREAMING_BYTES and not p.d and p.c.alignment() >= p.c.size
+    bypass = p.bytes_moved > STREAMING_BYTES and not p.reads_c and p.c.alignment() >= p.c.size
     item_bytes = max(
         p.m * p.k * p.a.size * (not p.a.shared), p.k * p.n * p.b.size * (not p.b.shared)
     )
@@ -149,7 +157,7 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
         p,
         device,
         "cpu/blocked.hpp",
-        f"cpu::Blocked<P, {atom.cpp if atom else 'x86::Fma'}, cpu::BlockedPolicy{members}>",
+        f"cpu::Blocked<P, {atom_template(policy)}, cpu::BlockedPolicy{members}>",
         groups=ceil_div(p.items, items_per_group) * row_blocks * col_blocks,
         schedule=(items_per_group, row_blocks, col_blocks, items_ahead, bypass),
         sizes="".join(size for size, known in fixed.items() if known),

@@ -11,9 +11,13 @@ from . import cpu
 
 
 def lower(p: Problem, source: Operand, slices: int, device: Device) -> Launch:
-    """Finishes p's C from `slices` partial sums, each shaped like C and `p.outputs` apart."""
+    """Finishes p's C from `slices` partial sums, each shaped like C and `p.outputs` apart.
+
+    Those of a second weight matrix follow the first's.
+    """
     slice_stride = p.outputs
-    p = _in_long_rows(replace(p, k=slices, a=source, b=source))
+    second = replace(source, offset=source.offset + slices * slice_stride * (p.sums - 1))
+    p = _in_long_rows(replace(p, k=slices, a=source, b=second, packing=None))
     threads = 1 if device.is_cpu else min(256, device.max_group_size)
     per_thread = ceil_div(p.outputs, cpu.group_count(p, device)) if device.is_cpu else 1
     return launch.build(

@@ -8,7 +8,7 @@ from ..atoms import ATOMS
 from ..device import Device
 from ..dtypes import KERNEL_NAMES
 from ..launch import Launch, braces
-from ..policy import RegisterTilePolicy, TileGemmTraits
+from ..policy import FlatmmPolicy, RegisterTilePolicy, TileGemmTraits
 from ..problem import WIDEST_ACCESS, Operand, Problem
 
 #: Each work-item's share of a slab is unrolled.
@@ -20,7 +20,7 @@ def _layout(x: Operand, rows: int, cols: int) -> str:
     return "row" if x.by_rows(rows, cols) else "col"
 
 
-def needed_traits(p: Problem, policy: RegisterTilePolicy) -> TileGemmTraits:
+def needed_traits(p: Problem, policy: RegisterTilePolicy | FlatmmPolicy) -> TileGemmTraits:
     return TileGemmTraits(
         pad_m=p.m % policy.tile_m != 0,
         pad_n=p.n % policy.tile_n != 0,
@@ -31,7 +31,7 @@ def needed_traits(p: Problem, policy: RegisterTilePolicy) -> TileGemmTraits:
     )
 
 
-def check_traits(p: Problem, policy: RegisterTilePolicy) -> None:
+def check_traits(p: Problem, policy: RegisterTilePolicy | FlatmmPolicy) -> None:
     """Refuses traits that contradict the arrays."""
     given, needed = policy.traits, needed_traits(p, policy)
     if given is None:
@@ -44,7 +44,7 @@ def check_traits(p: Problem, policy: RegisterTilePolicy) -> None:
             )
     for name, shape in (("a", (p.m, p.k)), ("b", (p.k, p.n)), ("c", (p.m, p.n))):
         claimed, actual = (getattr(traits, f"{name}_layout") for traits in (given, needed))
-        if claimed != actual and min(shape) > 1:
+        if claimed != actual and min(shape) > 1 and not (name == "b" and p.packing):
             raise ValueError(
                 f"the traits have {name}_layout={claimed!r}, but {name} is {actual}-major"
             )
@@ -104,14 +104,9 @@ def lds_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
 
 def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
     traits = _traits(p, policy)
-    atom_type, wave_size = f"gpu::Fma<{KERNEL_NAMES[dtypes.sum_type(p.value)]}>", 1
-    if policy.atom is not None:
-        atom = ATOMS[policy.atom]
-        if not atom.suits(p):
-            hint = ' without precision="tf32"' if atom.input == dtypes.float32 else ""
-            raise ValueError(f"the atom {atom.name} cannot multiply {p.value} operands{hint}")
-        atom_type = atom.cpp if atom.native_on(device) else f"gpu::Emulated<{atom.cpp}>"
-        wave_size = atom.lanes
+    atom = ATOMS[policy.atom] if policy.atom else None
+    plain = f"gpu::Fma<{KERNEL_NAMES[dtypes.sum_type(p.value)]}>"
+    atom_type = atom.cpp(p, device, traits.transpose_c) if atom else plain
 
     accesses = []
     for x, rows, tile, vec in (
@@ -169,6 +164,6 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
             for x in (p.a, p.b, p.c)
         ),
         lds_bytes=lds_bytes(p, policy),
-        wave_size=wave_size,
+        atom=atom,
         resident_groups=clamp(policy.resident_groups, 1, most_resident),
     )

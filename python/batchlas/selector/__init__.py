@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..device import Device
 from ..policy import Policy
 from ..problem import Problem
-from . import cpu, gpu
+from . import cpu, flatmm, gpu
 from .choice import Choice
 
 
@@ -18,4 +18,6 @@ def choose(
     if p.outputs == 0 or p.k == 0:
         tiny = replace(p.mapped(lambda x: replace(x, batch=(0,)), (1,)), m=1, n=1, k=1)
         return replace(choose(tiny, device), reason="there is nothing to multiply")
+    if p.packing:
+        return flatmm.choose(p, device, k_batch)
     return (cpu if device.is_cpu else gpu).choose(p, device, k_batch)

@@ -53,7 +53,9 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
         notes += "; there are enough small blocks to compile their sizes in" * fixed
         lanes = _lanes(q, device, q.n if fixed else None)
         for rows, vectors in _tiles(q, device, lanes, fixed):
-            blocked = _fitted(q, _cache_blocked(q, lanes, rows, vectors, _atom(q, device)), fixed)
+            blocked = _fitted(
+                q, _cache_blocked(q, lanes, rows, vectors, vector_atom(q, device)), fixed
+            )
             reason = f"tiles of {rows} rows by {vectors} vectors take the fewest cycles{notes}"
             cycles = cpu_model.blocked_cycles(q, blocked)
             yield Choice(replace(blocked, transposed=transposed), 1, reason, cycles)
@@ -94,7 +96,7 @@ def _tallest(p: Problem, device: Device, vectors: int) -> int:
     return min((registers // dtypes.parts(p.value) - vectors - 1) // vectors, 12)
 
 
-def _atom(p: Problem, device: Device) -> str | None:
+def vector_atom(p: Problem, device: Device) -> str | None:
     # Where there is AMX, vdpbf16ps is slower than the two plain instructions it replaces.
     fast_bfloat16 = "avx512_bf16" in device.features and "amx_bf16" not in device.features
     for name, atom in VECTOR_ATOMS.items():
@@ -124,7 +126,7 @@ def _general(p: Problem, device: Device) -> CpuPolicy:
     """Compiles nothing in but the types."""
     vectors = 2 // dtypes.parts(p.value)
     rows = min(_tallest(p, device, vectors), 6)
-    policy = _cache_blocked(p, _lanes(p, device), rows, vectors, _atom(p, device))
+    policy = _cache_blocked(p, _lanes(p, device), rows, vectors, vector_atom(p, device))
     return replace(policy, band_rows=2 * rows, block_n=policy.block_n // 2, unroll_k=1)
 
 

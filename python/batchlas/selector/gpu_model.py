@@ -36,7 +36,7 @@ MAX_RESIDENT_GROUPS = 32
 
 
 def has_fast_float64(device: Device) -> bool:
-    return device.compute_capability in (80, 90, 100)
+    return device.compute_capability in (80, 90, 100) or device.arch.startswith("gfx9")
 
 
 def fma_rate(value: DType, device: Device) -> float:
@@ -57,7 +57,7 @@ def atom_rate(atom: Atom, device: Device) -> float:
 
 def max_registers(device: Device) -> int:
     """The 32-bit registers of one work-item."""
-    return 255 if device.compute_capability else 128
+    return 128 if device.arch == "intel" else 255
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .. import dtypes
 from ..arithmetic import ceil_div, next_power_of_two, power_of_two_in, round_up
-from ..atoms import ATOMS, Atom
+from ..atoms import ATOMS, Atom, natives
 from ..device import Device
 from ..mainloops import register_tiled
 from ..policy import RegisterTilePolicy
@@ -52,7 +52,7 @@ class Side(NamedTuple):
 
 def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
     """The best matrix instruction for the type, and the plain multiply-add where it could win."""
-    suitable = (x for x in ATOMS.values() if x.native_on(device) and x.suits(p))
+    suitable = iter(natives(p, device))
     atom = next(suitable, None)
     if atom and (atom.input, atom.k) == (dtypes.float64, 8):
         # The shallower one needs fewer registers for widened operands, and pads a short K less.
@@ -138,12 +138,16 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
     arithmetic = products / rate
     instructions = products / (atom.m * atom.n * atom.k if atom else 32)
-    instructions += waves * (START_COST + slabs * SLAB_COST + sums * parts * OUTPUT_COST)
+    instructions += waves * (
+        START_COST + slabs * SLAB_COST + sums * parts * (OUTPUT_COST + p.epilogue.cost)
+    )
     lds = l2_bytes = 0.0
     synchronous = False
+    # The lanes that lie across and down an atom share out the reading of its A and its B.
+    across, down = (atom.n // atom.lane_cols, atom.m // atom.lane_rows) if atom else (1, 1)
     for x, size, tile, per_thread, vec, atom_share in (
-        (p.a, p.m, policy.tile_m, policy.thread_tile_rows, policy.vec_a, 4),
-        (p.b.transposed(), p.n, policy.tile_n, policy.thread_tile_cols, policy.vec_b, 8),
+        (p.a, p.m, policy.tile_m, policy.thread_tile_rows, policy.vec_a, across),
+        (p.b.transposed(), p.n, policy.tile_n, policy.thread_tile_cols, policy.vec_b, down),
     ):
         along_k, vector, alignment = register_tiled.access(x, size, p.k, vec, WIDEST_ACCESS)
         loads = ceil_div(tile * policy.tile_k // vector, threads)
@@ -159,7 +163,7 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
         lds += waves * slabs * loads * max(vector * x.size / 4, NARROW_LOAD_COST)
 
         # Values that one lane reads from LDS for one step.
-        values = per_thread * atom.k // atom_share if atom else per_thread
+        values = per_thread * atom.k * atom.copies // atom_share if atom else per_thread
         converted = dtypes.real_part(x.dtype) != (atom.input if atom else lane)
         wide = not atom or (not converted and x.size <= 4 and (along_k or x.size == 2))
         reads = values * x.size / (WIDEST_ACCESS if wide else x.size)
@@ -249,7 +253,9 @@ def candidates(
         for (rows, cols), (tile_k, stages) in itertools.product(
             _tilings(p, device, atom, fitted), depths
         ):
-            if min(rows.tile, cols.tile) * tile_k < rows.waves * cols.waves * (32 if atom else 1):
+            if min(rows.tile, cols.tile) * tile_k < rows.waves * cols.waves * (
+                atom.lanes if atom else 1
+            ):
                 continue
             policy = _policy(
                 p, atom, rows, cols, tile_k, stages, fixed_sizes=fitted, transposed=transposed
