@@ -29,7 +29,7 @@ def main(count: str = "12") -> None:
             times = dict.fromkeys([(plan.policy, plan.k_batch)], 0.0)
             times |= {(x.policy, x.k_batch): 0.0 for x in choices}
             launches = [x for how in times for x in program.build(p, *how, device).launches]
-            pool.starmap(cuda.compile_kernel, {(x.kernel, device) for x in launches}, 1)
+            pool.starmap(cuda.cached_binary, {(x.kernel, device) for x in launches}, 1)
             for policy, k_batch in times:
                 run = functools.partial(bl.matmul, *arrays, policy=policy, k_batch=k_batch)
                 times[policy, k_batch] = min(measure.seconds_for(run, library, 4) for _ in range(2))

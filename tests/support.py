@@ -12,23 +12,21 @@ from numpy.lib.stride_tricks import as_strided
 import batchlas as bl
 from batchlas import accuracy, dtypes
 from batchlas.layout import Layout
-from batchlas.semantics import MatmulOptions
+from batchlas.packing import Packing
+from batchlas.semantics import FlatmmOptions, MatmulOptions
+from batchlas.targets import TARGETS
 
 DEVICE = "cpu"
 ALL_TYPES = [dtype.name for dtype in dtypes.KERNEL_NAMES if dtype != dtypes.int4]
 GUARD = 64
 
-H100 = bl.Device("H100", "sm_90", 132, (32,), 1024, 227 << 10, 50 << 20)
+H100 = TARGETS["sm_90"]
 AVX2 = bl.Device("AVX2", "x86", 8, (4, 8, 16, 32, 64), 8192, 256 << 10, 512 << 10, vector_bytes=32)
 AVX512 = replace(
     AVX2, name="AVX-512", units=96, vector_bytes=64, features=frozenset({"avx512_bf16"})
 )
-GPUS = [
-    bl.Device("T4", "sm_75", 40, (32,), 1024, 64 << 10, 4 << 20),
-    bl.Device("A100", "sm_80", 108, (32,), 1024, 163 << 10, 40 << 20),
-    H100,
-    bl.Device("RTX 5090", "sm_120", 170, (32,), 1024, 99 << 10, 96 << 20),
-]
+GPUS = [device for device in TARGETS.values() if device.compute_capability]
+AMD_GPUS = [device for device in TARGETS.values() if device.is_amd]
 
 
 def poison(dtype):
@@ -86,15 +84,28 @@ def on_device(view):
     return placed, lambda: np.copyto(host, memory.get())
 
 
+def placed(x):
+    """Arrays move to the device under test, and all else stays as it is."""
+    if isinstance(x, tuple | list):
+        return type(x)(map(placed, x))
+    return on_device(x)[0] if isinstance(x, np.ndarray) and x.ndim else x
+
+
+def fetched(result):
+    return result if DEVICE == "cpu" else result.get(order="A")
+
+
 def call(function, a, b, out=None, **keywords):
     """Runs on the device under test, as if on these NumPy arrays."""
     placed_out, fetch = on_device(out)
-    result = function(on_device(a)[0], on_device(b)[0], placed_out, **keywords)
+    arrays = {name: placed(keywords[name]) for name in keywords.keys() & {"args", "group_sizes"}}
+    b = on_device(b)[0] if isinstance(b, np.ndarray) else b
+    result = function(on_device(a)[0], b, placed_out, **keywords | arrays)
     fetch()
     if out is not None:
         assert result is placed_out
         return out
-    return result if DEVICE == "cpu" else result.get(order="A")
+    return fetched(result)
 
 
 def matmul(a, b, out=None, **keywords):
@@ -105,8 +116,21 @@ def gemm(a, b, c=None, **keywords):
     return call(bl.gemm, a, b, c, **keywords)
 
 
+def pack(b, dtype=None, scales=None, **keywords):
+    return bl.pack(placed(b), dtype, placed(scales), **keywords)
+
+
+def flatmm(a, w, out=None, **keywords):
+    return call(bl.flatmm, a, w, out, **keywords)
+
+
 def plan(a, b, **keywords):
-    return bl.plan(on_device(a)[0], on_device(b)[0], **keywords)
+    return bl.plan(placed(a), placed(b), **keywords)
+
+
+def assert_guards_intact(out):
+    out[...] = poison(out.dtype)
+    assert owner(out).tobytes() == np.full_like(owner(out), poison(out.dtype)).tobytes()
 
 
 def check(a, b, out_layout="dense", offset=0, **keywords):
@@ -116,8 +140,7 @@ def check(a, b, out_layout="dense", offset=0, **keywords):
     out = matmul(a, b, blank(shape, dtype, out_layout, offset), **keywords)
     result = out.copy()
     assert accuracy.wrong_elements(a, b, result) == 0, plan(a, b, **keywords)
-    out[...] = poison(out.dtype)
-    assert owner(out).tobytes() == np.full_like(owner(out), poison(out.dtype)).tobytes()
+    assert_guards_intact(out)
     return result
 
 
@@ -125,6 +148,13 @@ def problem(batch, m, n, k, dtype="float32"):
     """A dense product, with no arrays behind it."""
     a, b = (Layout.fresh((batch, *shape), np.dtype(dtype)) for shape in ((m, k), (k, n)))
     return MatmulOptions(None, "same_kind", "K", None).product(a, b, None).problem
+
+
+def packed_problem(m, n, k, dtype="bfloat16", weights=None, group_size=None):
+    scales = (dtypes.bfloat16, group_size) if group_size else ()
+    options = FlatmmOptions(None, Packing(np.dtype(weights or dtype), *scales), (k, n), 1, None)
+    a = Layout.fresh((m, k), np.dtype(dtype))
+    return options.product(a, a, None).problem
 
 
 def start_python(code, **environment):

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.deviceless
 
 def compiles(p, policy, k_batch, device):
     built = program.build(p, policy, k_batch, device)
-    return all(cuda.compile_kernel(x.kernel, device).startswith(b"\x7fELF") for x in built.launches)
+    return all(cuda.cached_binary(x.kernel, device).startswith(b"\x7fELF") for x in built.launches)
 
 
 @pytest.mark.parametrize("device", GPUS, ids=lambda x: x.arch)
@@ -42,7 +42,7 @@ def test_the_selectors_kernels_compile(device, case):
     assert compiles(p, choice.policy, choice.k_batch, device)
 
 
-@pytest.mark.parametrize("atom", ATOMS.values(), ids=lambda x: x.name)
+@pytest.mark.parametrize("atom", [x for x in ATOMS.values() if x.since], ids=lambda x: x.name)
 def test_every_atom_compiles_for_its_first_architecture(atom):
     device = next(gpu for gpu in GPUS if atom.native_on(gpu))
     policy = bl.RegisterTilePolicy(32, 32, 32, 4, lds_pad=16, resident_groups=32, atom=atom.name)
@@ -51,5 +51,5 @@ def test_every_atom_compiles_for_its_first_architecture(atom):
 
 def test_a_compile_error_is_one_line():
     with pytest.raises(bl.CompileError, match="undefined_name") as caught:
-        cuda.compile_kernel(Kernel("int x = undefined_name;", 1, 0), H100)
+        cuda.build(Kernel("int x = undefined_name;", 1, 0), H100)
     assert "\n" not in str(caught.value)

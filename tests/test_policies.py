@@ -145,13 +145,13 @@ def test_traits_that_contradict_the_arrays(traits, cause):
 
 def one_wave_policy(name, **rest):
     atom = ATOMS[name]
-    tile_k = max(atom.k, 8)
+    tile_k, cols = max(atom.k, 8), 16 // atom.n * atom.lane_cols
     return RegisterTilePolicy(
-        atom.m, 16, tile_k, atom.lane_rows, 2 * atom.lane_cols, 8, 8, atom=name, stages=2, **rest
+        atom.m, 16, tile_k, atom.lane_rows, cols, 8, 8, atom=name, stages=2, **rest
     )
 
 
-@pytest.mark.parametrize("name", ATOMS)
+@pytest.mark.parametrize("name", [name for name, atom in ATOMS.items() if atom.since])
 def test_every_atom(name):
     """The instruction itself where the device has it, and else the emulator on its layout."""
     a, b = operands((2,), 19, 21, 70, ATOMS[name].input)

@@ -24,14 +24,19 @@ def test_torch_types_and_orders():
     assert (result.dtype, result.stride()) == (torch.float64, (1, 3, 12))
 
 
-def test_lazy_views_are_honoured_or_refused():
+def test_lazy_views_are_honoured():
     a = random(4, 4, dtype=torch.complex64)
     torch.testing.assert_close(bl.matmul(a.mH, a), a.mH @ a)
     torch.testing.assert_close(bl.gemm(a.conj(), a, trans_a="C"), a.T @ a)
-    with pytest.raises(ValueError, match="conjugated"):
-        bl.matmul(a, a, out=a.clone().conj())
-    with pytest.raises(ValueError, match="negated"):
-        bl.matmul(a.conj().imag, a.real)
+    torch.testing.assert_close(bl.matmul(a, a, out=a.clone().conj()), a @ a)
+    negated = a.conj().imag
+    assert negated.is_neg()
+    torch.testing.assert_close(bl.matmul(negated, a.real), negated @ a.real)
+    result = bl.gemm(negated, negated, a.clone().conj().imag, beta=2)
+    torch.testing.assert_close(result, negated @ negated + 2 * negated)
+    result = bl.matmul(a, a, epilogue=lambda x, y, z: x + y * z, args=(a.conj(), negated))
+    torch.testing.assert_close(result, a @ a + a.conj() * negated)
+    torch.testing.assert_close(bl.flatmm(negated, bl.pack(negated)), negated @ negated)
 
 
 def test_a_gradient_is_never_lost_silently():

@@ -27,6 +27,8 @@ PYBIND11_MODULE(_sycl, module) {
   module.def("address_of",
              [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); });
 
+  module.def("architecture", &batchlas::architecture);
+
   module.def("is_complete", [](const sycl::event& event) {
     return event.get_info<sycl::info::event::command_execution_status>() ==
            sycl::info::event_command_status::complete;

@@ -96,6 +96,15 @@ sycl::kernel load_kernel(const sycl::queue& queue, const std::string& name,
   return sycl::make_kernel<sycl::backend::opencl>(handle.get(), queue.get_context());
 }
 
+std::string architecture(const sycl::device& device) {
+  const auto found = device.get_info<syclex::info::device::architecture>();
+#define __SYCL_ARCHITECTURE(name, value) \
+  if (found == syclex::architecture::name) return #name;
+#define __SYCL_ARCHITECTURE_ALIAS(name, value)
+#include <sycl/ext/oneapi/experimental/device_architecture.def>
+  return "unknown";
+}
+
 sycl::event submit(sycl::queue& queue, const sycl::kernel& kernel, const Launch& launch,
                    const std::vector<sycl::event>& dependencies) {
   return queue.submit([&](sycl::handler& handler) {

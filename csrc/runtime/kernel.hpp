@@ -29,6 +29,9 @@ std::string native_binary(const sycl::queue& queue, const sycl::kernel& kernel);
 sycl::kernel load_kernel(const sycl::queue& queue, const std::string& name,
                          std::string_view binary);
 
+// A name such as "amd_gpu_gfx942" or "x86_64".
+std::string architecture(const sycl::device& device);
+
 sycl::event submit(sycl::queue& queue, const sycl::kernel& kernel, const Launch& launch,
                    const std::vector<sycl::event>& dependencies);
 

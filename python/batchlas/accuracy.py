@@ -13,6 +13,8 @@ def random_values(
     """Operands that show up mistakes: integers that wrap, and booleans that are mostly false."""
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.12)
+    if dtype == dtypes.int4:
+        return rng.integers(-8, 8, shape).astype(dtype)
     if dtype.kind in "iu":
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
     values = rng.uniform(-1, 1, shape)

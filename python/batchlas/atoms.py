@@ -91,6 +91,10 @@ class Atom:
         a, b = (
             "nibble" if t == int4 else KERNEL_NAMES[t] for t in types[:: -1 if transposed else 1]
         )
+        if device.is_amd and self.lanes > device.wave_size and not self.native_on(device):
+            raise ValueError(
+                f"{device.arch} cannot emulate {self.name}: its shuffles span 32 lanes"
+            )
         instruction = self.template.format(a=a, b=b)
         return instruction if self.native_on(device) else f"gpu::Emulated<{instruction}>"
 

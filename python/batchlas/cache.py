@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 _DIGEST_BYTES = 32
@@ -48,6 +49,12 @@ def read(name: str) -> bytes | None:
         return None
     binary = content[_DIGEST_BYTES:]
     return binary if content[:_DIGEST_BYTES] == _checksum(name, binary) else None
+
+
+def fetch(name: str, build: Callable[[], bytes]) -> bytes:
+    if not (binary := read(name)):
+        write(name, binary := build())
+    return binary
 
 
 def write(name: str, binary: bytes) -> None:

@@ -1,19 +1,17 @@
 """A planned call on arrays of one shape, layout and place: what runs on every warm call."""
 
 import operator
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dtypes, program, selector
+from . import atom_check, dtypes, program, selector
 from .arrays import Library
-from .backends import Queue
+from .backends import Runner, launcher
 from .device import Device
-from .launch import Launch
 from .layout import Layout
 from .policy import Policy
 from .problem import Buffer, Problem
@@ -27,10 +25,6 @@ class Request(NamedTuple):
     k_batch: Any
     precision: Any
     policy: Any
-
-
-#: Launches a program, given the address of each `Buffer`, the scalars, and the arrays.
-Runner = Callable[[Sequence[int], bytes, Sequence[Any]], None]
 
 
 def _checked_k_batch(k_batch: Any) -> int | None:
@@ -53,20 +47,6 @@ def _check_types(p: Problem, device: Device) -> None:
     used = map(dtypes.real_part, (p.value, *(x.dtype for x in p.tensors)))
     if not device.has_float64 and (p.epilogue.uses_float64 or dtypes.float64 in used):
         raise TypeError(f"this product needs float64, which {device.name} lacks")
-
-
-def launcher(queue: Queue, launch: Launch) -> Runner:
-    start, constants = queue.load(launch), launch.constants
-    takes_scalars = launch.takes_scalars
-    buffers, offsets = zip(*launch.tensors, strict=True)
-    pick, pack = operator.itemgetter(*buffers), struct.Struct(f"{len(buffers)}Q").pack
-    shifted = any(offsets)
-
-    def run(addresses: Sequence[int], scalars: bytes, arrays: Sequence[Any]) -> None:
-        bound = map(operator.add, pick(addresses), offsets) if shifted else pick(addresses)
-        start(pack(*bound) + (scalars + constants if takes_scalars else constants), arrays)
-
-    return run
 
 
 class Executable:
@@ -97,7 +77,11 @@ class Executable:
         # Allocators remember only where arrays are, so a plan keeps no array alive.
         self._scratch = {
             size: library.allocator(arrays, Layout.fresh((size,), dtypes.uint8))
-            for size in (self.program.workspace_bytes, self.problem.outputs * self.problem.c.size)
+            for size in (
+                0,
+                self.program.workspace_bytes,
+                self.problem.outputs * self.problem.c.size,
+            )
         }
         # The output overlaps an input if the distance between their addresses is in its range.
         # An epilogue may read the output itself, since each element is read before it is written.
@@ -114,6 +98,9 @@ class Executable:
 
     def _runner(self, steps: program.Program) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
+        for name in {launch.kernel.atom for launch in steps.launches}:
+            if name and atom_check.is_untried(name, self.device):
+                atom_check.check(name, self._library, self._scratch[0]()[0], self._queue)
         launches = [launcher(self._queue, launch) for launch in steps.launches]
         sizes = (steps.workspace_bytes, steps.spare_out_bytes)
         if len(launches) == 1 and not any(sizes):

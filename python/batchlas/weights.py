@@ -8,8 +8,8 @@ import numpy as np
 
 from . import arrays, dtypes
 from .arithmetic import ceil_div
+from .backends import launcher
 from .dtypes import DType
-from .executable import launcher
 from .layout import Layout
 from .mainloops import flatmm
 from .packing import WEIGHT_TYPES, WHOLE_COLUMN, Packing

@@ -31,7 +31,6 @@ struct Cpu {
   static constexpr int column_words = vector_bytes / 4, tile_cols = vectors * lanes / column_words;
   // A word of weights is the operand of this many instructions.
   static constexpr int parts = 32 / Packed::bits / Atom::depth;
-  static constexpr int block_steps = Policy.block_k / Packed::step;
   // A line more spreads the rows over the cache's sets.
   static constexpr int a_pitch = Policy.block_k + cache_line / sizeof(Scalar<Element>);
   static constexpr int sums_pitch = Policy.block_n + panel_cols;
@@ -81,7 +80,7 @@ struct Cpu {
     static constexpr int from(int i) { return i * Packed::scales_per_step / column_words; }
   };
 
-  // Brings weights into cache `distance` bytes before they are used, at `pace` bytes a line read.
+  // Brings later weights into cache: `pace` bytes of them for each line that is read.
   struct Fetcher {
     u64 address;
     int pace;
@@ -214,6 +213,10 @@ struct Cpu {
         const Panel next = panel(last ? 0 : stream + 1);
         const i64 next_first = last ? first + steps : first;
         Fetcher fetcher{u64(next.vector_at(next_first, 0, 0)), ceil_div(cache_line, passes)};
+        // Weights that are read in one pass need not wait in cache for long.
+        if (passes == 1 && tile_cols == panel_cols) {
+          fetcher.address = u64(panel(stream).vector_at(first + 2, 0, 0));
+        }
         if constexpr (Packed::scaled) {
           for (u64 line = u64(next.scales_at(next_first, 0));
                line < u64(next.scales_at(next_first + steps - 1, panel_cols)); line += cache_line)

@@ -44,9 +44,11 @@ struct Lines {
   // The lanes of a line split K so many ways.
   static constexpr int ways = Atom::k / per_line;
 
-  BL_INLINE static int line(int lane, int index) {
+  // A lane's lines lie at the same distances from its first as any other lane's.
+  BL_INLINE static int first_line(int lane) { return at(lane, 0).row; }
+  BL_INLINE static int distance(int index) {
     constexpr Table t = table();
-    return at(lane, t.first_of[index]).row;
+    return at(0, t.first_of[index]).row;
   }
   BL_INLINE static int line_of(int e) {
     constexpr Table t = table();
@@ -80,14 +82,15 @@ BL_INLINE u32 pair_from(const u32* piece, int pair) {
   constexpr u32 both = 0x10001, bias = (same<To, f16> ? 0x6400 : 0x4300) * both;
   if constexpr (same<Weight, nibble>) {
     constexpr u32 zero = bias | 8 * both;
-    return subtract_pairs<same<To, bf16>>(((piece[0] >> 4 * pair) & 15 * both) ^ zero, zero);
+    return subtract_pairs<same<To, bf16>>(and_xor(piece[0] >> 4 * pair, 15 * both, zero), zero);
   } else {
     const u32 bytes = spread_bytes(piece[pair / 2], pair % 2);
     if constexpr (same<To, f16>) {
       return subtract_pairs<false>(bytes ^ (bias | 128 * both), bias | 128 * both);
     } else {
       // bfloat16 has room for seven bits. The sign bit doubles what is subtracted instead.
-      return subtract_pairs<true>((bytes & 127 * both) | bias, (bytes & 128 * both) | bias);
+      return subtract_pairs<true>(and_xor(bytes, 127 * both, bias),
+                                  and_xor(bytes, 128 * both, bias));
     }
   }
 }
@@ -107,6 +110,12 @@ BL_INLINE auto weights_in(const Run<typename Packed::Weight, Packed::vector> (&v
         run.words[4 * v + pair] =
             pair_from<To, Weight>(vectors[v].words + block * Packed::bits / 4, pair);
       }
+    } else if constexpr (same<To, Weight> && (Packed::bits == 8 || Packed::bits == 16)) {
+      // An operand may interleave the words of several vectors.
+      constexpr int words = piece * Packed::bits / 32;
+      BL_UNROLL
+      for (int i = 0; i < words; ++i)
+        run.words[v * words + i] = copied(vectors[v].words[block * words + i]);
     } else {
       BL_UNROLL
       for (int row = 0; row < piece; ++row) {

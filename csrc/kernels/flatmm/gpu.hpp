@@ -73,31 +73,42 @@ struct Gpu {
     for (int i = 0; i < matrices * atoms_n; ++i) visit(i % matrices, i / matrices);
   }
 
-  // This wave's step number `index`. Past the end it is zero.
-  BL_INLINE static void load_weights(Step& loaded, const Arguments& args,
-                                     const Share<P, Packed>& share, int index) {
-    const int own = index * Policy.waves_k + wave_k();
-    const bool inside = own < int(ceil_div(u64(share.depth), Packed::step));
-    const i64 step = u64(share.k0) / Packed::step + own;
+  // Where this lane's part of each stream starts, and the steps of this group.
+  struct Streams {
+    typename Packed::Panel panels[matrices][atoms_n];
+    u32 first, end;
+  };
+
+  BL_INLINE static Streams streams_of(const Arguments& args, const Share<P, Packed>& share) {
+    Streams streams{{},
+                    u32(u64(share.k0) / Packed::step),
+                    u32(ceil_div(u64(share.k0 + share.depth), Packed::step))};
     for_each_stream([&](int which, int j) BL_LAMBDA {
-      const auto panel = share.panel(args, which, first_col(j));
       const int col0 = first_col(j) % panel_cols;
+      const auto panel = share.panel(args, which, first_col(j));
+      streams.panels[which][j] = {
+          panel.vector_at(0, LinesB::way(lane()) * lane_vectors, col0 + LinesB::first_line(lane())),
+          panel.scales_at(0, col0 + LinesC::first_line(lane()))};
+    });
+    return streams;
+  }
+
+  BL_INLINE static void load_weights(Step& loaded, const Streams& streams, u32 step) {
+    if (step >= streams.end) return;
+    for_each_stream([&](int which, int j) BL_LAMBDA {
+      const auto panel = streams.panels[which][j];
       Loaded& mine = loaded[which][j];
       BL_UNROLL
       for (int i = 0; i < LinesB::count * lane_vectors; ++i) {
         const int line = i / lane_vectors, v = i % lane_vectors;
-        const u32* from = panel.vector_at(step, LinesB::way(lane()) * lane_vectors + v,
-                                          col0 + LinesB::line(lane(), line));
-        gpu::Chunk<vector_bytes, 4> words = {};
-        stream_four_words(words.words, from, inside);
-        mine.vectors[line][v] = bit_cast<Run<typename Packed::Weight, Packed::vector>>(words);
+        stream_four_words((u32*)mine.vectors[line][v].words,
+                          panel.vector_at(step, v, LinesB::distance(line)));
       }
       if constexpr (Packed::scaled) {
         BL_UNROLL
         for (int line = 0; line < LinesC::count; ++line) {
           mine.scales[line] = gpu::load_run<Packed::scales_per_step, vector_bytes>(
-              panel.scales_at(inside ? step : 0, col0 + LinesC::line(lane(), line)));
-          if (!inside) mine.scales[line] = {};
+              panel.scales_at(step, LinesC::distance(line)));
         }
       }
     });
@@ -115,14 +126,15 @@ struct Gpu {
             weights_in<P, Packed, InputB>(loaded[which][j].vectors[line], block);
       }
     });
-    a += block * Packed::block + LinesA::way(lane()) * lane_run;
+    a += LinesA::first_line(lane()) * Policy.a_pitch + block * Packed::block +
+         LinesA::way(lane()) * lane_run;
     BL_TILE_LOOP
     for (int i = 0; i < atoms_m; ++i) {
       Run<InputA, lane_run> activations[LinesA::count];
       BL_TILE_LOOP
       for (int line = 0; line < LinesA::count; ++line) {
         const auto staged = gpu::load_run<lane_run, gpu::widest_access>(
-            a + (first_row(i) + LinesA::line(lane(), line)) * Policy.a_pitch);
+            a + (first_row(i) + LinesA::distance(line)) * Policy.a_pitch);
         BL_UNROLL
         for (int e = 0; e < lane_run; ++e)
           activations[line].set(e, as_input<P, InputA, false>(staged.get(e)));
@@ -167,12 +179,13 @@ struct Gpu {
         loader;
     const auto stage = [](int index)
                            BL_LAMBDA { return (Scalar<TypeA>*)lds() + index * stage_size; };
-    Step ring[ahead];
+    const Streams streams = streams_of(args, share);
+    u32 step = streams.first + wave_k();
+    Step ring[ahead] = {};
     BL_TILE_LOOP
-    for (int i = 0; i < ahead; ++i) load_weights(ring[i], args, share, i);
+    for (int i = 0; i < ahead; ++i) load_weights(ring[i], streams, step + i * Policy.waves_k);
 
     auto a = share.a(args);
-    int next = ahead;
     gpu::for_each_slab<Policy.stages, Policy.block_k>(
         share.depth,
         [&](int depth, int index) BL_LAMBDA {
@@ -182,10 +195,11 @@ struct Gpu {
         [&](int depth, int index) BL_LAMBDA { loader.finish(depth, stage(index)); },
         [&](int, int index) BL_LAMBDA {
           BL_TILE_LOOP
-          for (int i = 0; i < slab_steps; ++i) {
+          for (int i = 0; i < slab_steps; ++i, step += Policy.waves_k) {
+            if (step >= streams.end) continue;
             multiply_step(sums, ring[i % ahead],
                           stage(index) + (i * Policy.waves_k + wave_k()) * Packed::step);
-            load_weights(ring[i % ahead], args, share, next++);
+            load_weights(ring[i % ahead], streams, step + ahead * Policy.waves_k);
           }
         });
   }

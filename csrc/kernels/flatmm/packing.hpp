@@ -36,21 +36,22 @@ struct Packing {
   }
 
   struct Panel {
-    char* bytes;
-    i64 steps;
+    u32* weights;
+    Scalar<Scale>* scales;
 
-    BL_INLINE u32* vector_at(i64 step, int lane_group, int col) const {
-      return (u32*)(bytes + step * step_bytes + (lane_group * panel_cols + col) * vector_bytes);
+    BL_INLINE u32* vector_at(u32 step, int lane_group, int col) const {
+      return weights + u64(step) * (step_bytes / 4) +
+             (lane_group * panel_cols + col) * (vector_bytes / 4);
     }
-    BL_INLINE Scalar<Scale>* scales_at(i64 step, int col) const {
-      return (Scalar<Scale>*)(bytes + steps * step_bytes) +
-             (i64(u64(step) / steps_per_scale) * panel_cols + col) * scales_per_step;
+    BL_INLINE Scalar<Scale>* scales_at(u32 step, int col) const {
+      return scales + (u64(step / steps_per_scale) * panel_cols + col) * scales_per_step;
     }
   };
 
   // `first_col` is a multiple of 16.
   BL_INLINE static Panel panel(auto matrix, i64 k, i64 first_col) {
-    return {(char*)(matrix.data + first_col * matrix.col), i64(ceil_div(u64(k), step))};
+    char* start = (char*)(matrix.data + first_col * matrix.col);
+    return {(u32*)start, (Scalar<Scale>*)(start + ceil_div(u64(k), step) * step_bytes)};
   }
 };
 

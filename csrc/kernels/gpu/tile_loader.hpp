@@ -33,15 +33,17 @@ struct StraddlingLoad {
   // Unless ZeroTail, elements past the valid ones are whatever followed them in memory.
   template <bool ZeroTail>
   BL_INLINE Run<T, count> finish() const {
+    // By value: a choice between two elements would be compiled as an index, into memory.
+    const auto pick = [](bool first, u32 x, u32 y) BL_LAMBDA { return first ? x : y; };
     u32 words[8];
     BL_UNROLL
     for (int i = 0; i < 4; ++i) {
       words[i] = low.words[i / 2] >> (i % 2 * 32), words[4 + i] = high.words[i / 2] >> (i % 2 * 32);
     }
     BL_UNROLL
-    for (int i = 0; i < 6; ++i) words[i] = skip & 8 ? words[i + 2] : words[i];
+    for (int i = 0; i < 6; ++i) words[i] = pick(skip & 8, words[i + 2], words[i]);
     BL_UNROLL
-    for (int i = 0; i < 5; ++i) words[i] = skip & 4 ? words[i + 1] : words[i];
+    for (int i = 0; i < 5; ++i) words[i] = pick(skip & 4, words[i + 1], words[i]);
     Run<T, count> run;
     BL_UNROLL
     for (int i = 0; i < 4; ++i) {

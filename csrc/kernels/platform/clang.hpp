@@ -63,14 +63,17 @@ BL_INLINE u32 subtract_pairs(u32 x, u32 y) {
   }
 }
 
+BL_INLINE u32 copied(u32 word) { return word; }
+BL_INLINE u32 and_xor(u32 x, u32 mask, u32 bits) { return (x & mask) ^ bits; }
+
 // The two bytes of one half of a word, each widened to 16 bits.
 BL_INLINE u32 spread_bytes(u32 word, int half) {
   return bit_cast<u32>(cast_lanes<u16, 2>(bit_cast<Lanes<u8, 2>>(u16(word >> 16 * half))));
 }
 
-// If `wanted`, from 16-byte aligned global memory that is read only once.
-BL_INLINE void stream_four_words(u32* words, const u32* from, bool wanted) {
-  if (wanted) __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
+// From 16-byte aligned global memory that is read only once.
+BL_INLINE void stream_four_words(u32* words, const u32* from) {
+  __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
 }
 
 // To 16-byte aligned global memory.

@@ -81,6 +81,16 @@ BL_INLINE u32 subtract_pairs(u32 x, u32 y) {
   return x;
 }
 
+// A copy in a register of its own. ptxas would repeat a plain one for each instruction that needs
+// it.
+BL_INLINE u32 copied(u32 word) { return word * gridDim.z; }
+
+// (x & mask) ^ bits. With two constants, the compiler would take two instructions.
+BL_INLINE u32 and_xor(u32 x, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(bits));
+  return x;
+}
+
 // The two bytes of one half of a word, each widened to 16 bits.
 BL_INLINE u32 spread_bytes(u32 word, int half) {
   return __byte_perm(word, 0, half ? 0x4342 : 0x4140);
@@ -110,14 +120,12 @@ BL_INLINE void store_four_words(u32* to, const u32* words) {
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
-// If `wanted`, from 16-byte aligned global memory that is read only once. The load stays where it
-// is written, well before its use.
-BL_INLINE void stream_four_words(u32* words, const u32* from, bool wanted) {
-  asm volatile(
-      "{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;"
-      "  @wanted ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-      : "l"(__cvta_generic_to_global(from)), "r"(int(wanted)));
+// From 16-byte aligned global memory that is read only once. The load stays where it is written,
+// well before its use.
+BL_INLINE void stream_four_words(u32* words, const u32* from) {
+  asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(__cvta_generic_to_global(from)));
 }
 
 BL_INLINE char* lds() {

@@ -1,4 +1,4 @@
-"""CuPy arrays on NVIDIA GPUs."""
+"""CuPy arrays on NVIDIA and AMD GPUs."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -7,8 +7,7 @@ import cupy
 import numpy as np
 
 from .. import dtypes
-from ..backends import Queue
-from ..backends.cuda import StreamQueue
+from ..backends import Queue, gpu_queue
 from ..layout import Layout
 from . import Allocator, element_strides, one_place
 
@@ -30,7 +29,9 @@ def layout(array: Any, name: str) -> Layout:
 
 def queue(arrays: Sequence[Any]) -> Queue:
     ordinal = one_place([array.device.id for array in arrays], "GPUs")
-    return StreamQueue(ordinal, lambda device: cupy.cuda.get_current_stream(device).ptr)
+    return gpu_queue(
+        cupy.cuda.runtime.is_hip, ordinal, lambda device: cupy.cuda.get_current_stream(device).ptr
+    )
 
 
 def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:

@@ -1,4 +1,4 @@
-"""PyTorch tensors, on the CPU and on NVIDIA GPUs."""
+"""PyTorch tensors, on the CPU and on NVIDIA and AMD GPUs."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .. import dtypes
-from ..backends import Queue
+from ..backends import Queue, gpu_queue
 from ..layout import Layout
 from . import Allocator, one_place
 
@@ -63,11 +63,9 @@ def queue(arrays: Sequence[Any]) -> Queue:
         from ..backends.sycl import host_queue
 
         return host_queue()
-    if device.type == "cuda" and torch.version.cuda:
-        from ..backends.cuda import StreamQueue
-
+    if device.type == "cuda":
         # The public torch.cuda.current_stream takes longer than the launch itself.
-        return StreamQueue(device.index, torch._C._cuda_getCurrentRawStream)
+        return gpu_queue(bool(torch.version.hip), device.index, torch._C._cuda_getCurrentRawStream)
     raise ValueError(f"batchlas has no back end for PyTorch tensors on {device}")
 
 

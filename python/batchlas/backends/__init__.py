@@ -1,8 +1,11 @@
 """Back ends compile, load and launch kernels on one kind of runtime."""
 
+import importlib
+import operator
 import re
-from collections.abc import Callable
-from typing import Protocol
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from ..device import Device
 from ..launch import Launch
@@ -22,6 +25,37 @@ class Queue(Protocol):
 
     def load(self, launch: Launch) -> Launcher:
         """Takes the kernel from memory or the disk cache, or compiles it now."""
+
+
+#: Launches a program, given the address of each `Buffer`, the scalars, and the arrays.
+Runner = Callable[[Sequence[int], bytes, Sequence[Any]], None]
+
+
+def launcher(queue: Queue, launch: Launch) -> Runner:
+    start, constants = queue.load(launch), launch.constants
+    takes_scalars = launch.takes_scalars
+    buffers, offsets = zip(*launch.tensors, strict=True)
+    pick, pack = operator.itemgetter(*buffers), struct.Struct(f"{len(buffers)}Q").pack
+    shifted = any(offsets)
+
+    def run(addresses: Sequence[int], scalars: bytes, arrays: Sequence[Any]) -> None:
+        bound = map(operator.add, pick(addresses), offsets) if shifted else pick(addresses)
+        start(pack(*bound) + (scalars + constants if takes_scalars else constants), arrays)
+
+    return run
+
+
+def gpu_queue(amd: bool, ordinal: int, current_stream: Callable[[int], int]) -> Queue:
+    backend = importlib.import_module(f"{__name__}.{'hip' if amd else 'cuda'}")
+    return backend.StreamQueue(ordinal, current_stream)
+
+
+class Compiled(NamedTuple):
+    """Machine code, and what one work-item needs."""
+
+    binary: bytes
+    registers: int
+    spilled_bytes: int
 
 
 class CompileError(RuntimeError):

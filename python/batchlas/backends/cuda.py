@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import functools
+import io
+import re
 import struct
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +13,7 @@ from typing import Any
 from .. import cache
 from ..device import Device
 from ..launch import KERNEL_NAME, Kernel, Launch, TensorMap
-from . import LOADED_KERNELS, CompileError, Launcher
+from . import LOADED_KERNELS, Compiled, CompileError, Launcher
 
 try:
     from cuda import core
@@ -34,21 +36,30 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-def compile_kernel(kernel: Kernel, device: Device) -> bytes:
-    """The kernel's cubin, from the disk cache if it is there. This needs no GPU."""
+def _settings(device: Device) -> dict[str, Any]:
     # Hopper's own instructions are in the "a" variant of its architecture.
     arch = device.arch + "a" * (device.compute_capability == 90)
-    settings = {"arch": arch, "std": "c++20", "device_as_default_execution_space": True}
-    name = cache.key(kernel.source, settings, nvrtc.nvrtcVersion()[1:])
-    if binary := cache.read(name):
-        return binary
-    options = core.ProgramOptions(include_path=str(cache.header_directory()), **settings)
+    return {"arch": arch, "std": "c++20", "device_as_default_execution_space": True}
+
+
+def build(kernel: Kernel, device: Device) -> Compiled:
+    """The kernel's cubin. This needs no GPU."""
+    headers, log = str(cache.header_directory()), io.StringIO()
+    options = core.ProgramOptions(include_path=headers, ptxas_options="-v", **_settings(device))
     try:
-        binary = bytes(core.Program(kernel.source, "c++", options).compile("cubin").code)
+        binary = core.Program(kernel.source, "c++", options).compile("cubin", logs=log).code
     except Exception as error:  # cuda.core's error types are public only in recent releases
         raise CompileError(device, kernel.source, str(error)) from None
-    cache.write(name, binary)
-    return binary
+    registers, spilled = (
+        max(map(int, re.findall(pattern, log.getvalue())), default=0)
+        for pattern in (r"Used (\d+) registers", r"(\d+) bytes stack frame")
+    )
+    return Compiled(bytes(binary), registers, spilled)
+
+
+def cached_binary(kernel: Kernel, device: Device) -> bytes:
+    name = cache.key(kernel.source, _settings(device), nvrtc.nvrtcVersion()[1:])
+    return cache.fetch(name, lambda: build(kernel, device).binary)
 
 
 @functools.lru_cache(4096)
@@ -102,7 +113,7 @@ class _Gpu:
             driver.cuCtxPopCurrent()
 
     def _load(self, kernel: Kernel) -> Any:
-        binary = compile_kernel(kernel, self.device)
+        binary = cached_binary(kernel, self.device)
         # Modules stay loaded: a captured graph may launch one long after its plan is gone.
         with self.current():
             module = _checked(driver.cuModuleLoadData(binary))

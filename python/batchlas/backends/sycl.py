@@ -1,4 +1,4 @@
-"""CPUs and Intel GPUs, through the SYCL runtime."""
+"""CPUs, Intel GPUs and, with a dpnp that was built for them, AMD GPUs, through the SYCL runtime."""
 
 import atexit
 import functools
@@ -36,19 +36,29 @@ def _cpu_features() -> frozenset[str]:
         return frozenset(next(line for line in lines if line.startswith("flags")).split()[2:])
 
 
+def _vector_bytes(cpu: dpctl.SyclDevice) -> int:
+    """The driver reports the hardware's width even when it is told to compile for an older CPU."""
+    target = os.environ.get("CL_CONFIG_CPU_TARGET_ARCH", "")
+    most = {"corei7": 16, "corei7-avx": 32, "core-avx2": 32}.get(target, 64)
+    return int(min(4 * cpu.native_vector_width_float, most))
+
+
 @functools.cache
 def describe(device: dpctl.SyclDevice) -> Device:
     cpu = device.is_cpu
+    arch = "x86" if cpu else "intel"
+    if device.backend == dpctl.backend_type.hip:
+        arch = _sycl.architecture(device).removeprefix("amd_gpu_")
     return Device(
         name=device.name.strip(),
-        arch="x86" if cpu else "intel",
-        units=max(device.max_compute_units // (1 if cpu else _XE_VECTOR_ENGINES), 1),
+        arch=arch,
+        units=max(device.max_compute_units // (_XE_VECTOR_ENGINES if arch == "intel" else 1), 1),
         wave_sizes=tuple(device.sub_group_sizes),
         max_group_size=device.max_work_group_size,
         lds_bytes=device.local_mem_size,
         l2_bytes=device.global_mem_cache_size,
         has_float64=device.has_aspect_fp64,
-        vector_bytes=4 * device.native_vector_width_float if cpu else 16,
+        vector_bytes=_vector_bytes(device) if cpu else 16,
         features=_cpu_features() if cpu else frozenset(),
     )
 

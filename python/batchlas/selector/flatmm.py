@@ -20,6 +20,9 @@ PANEL_BLOCK_BYTES = 16 << 10
 START_COST, SLAB_COST, OUTPUT_COST = 150, 40, 25
 #: Registers for addresses, and for the copying of A.
 BASE_REGISTERS = 56
+#: How much of the registers an estimate may take, since compilers need some more.
+REGISTER_SHARE = 0.88
+SPILL_PENALTY = 10
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
@@ -36,12 +39,13 @@ def _for_cpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
     slices = k_batch or clamp(min(device.units // panels, p.k // 4096), 1, device.units)
     depth = min(8 * PANEL_BLOCK_BYTES // PANEL // packing.bits, 1024)
     for rows in range(1, 7 if lanes == 16 else 6):
-        vectors = 4 if lanes == 16 or rows <= 2 else 2
+        vectors = 4 if lanes == 16 else {1: 8, 2: 4}.get(rows, 2)
         tiles = ceil_div(p.m, rows)
         block_m = rows if tiles == 1 else round_up(128, rows)
-        policy = CpuFlatmmPolicy(
-            lanes, rows, vectors, block_m, 1024 // p.sums, depth, cpu.vector_atom(p, device)
-        )
+        # A tile that reads the weights just once streams best in long runs.
+        block_k = 8192 if tiles == 1 and lanes * vectors == 4 * PANEL else depth
+        atom = cpu.vector_atom(p, device)
+        policy = CpuFlatmmPolicy(lanes, rows, vectors, block_m, 1024 // p.sums, block_k, atom)
         # Each tile loads and widens the weights again.
         cycles = tiles * (rows + 0.5 + (packing.bits < 16))
         yield Choice(policy, slices, f"tiles of {rows} rows waste the least on M", cycles)
@@ -61,7 +65,9 @@ def _group_needs(p: Problem, policy: FlatmmPolicy, device: Device, k: int) -> Gr
     scales = scaled * 256 // s.lanes * ceil_div(packing.step, packing.group_size) // 2
     widened = (input_size * 8 != packing.bits) * 32 * PANEL * input_size // 4 * copies // s.lanes
     registers = BASE_REGISTERS + (1 + scaled) * rows * cols // s.lanes
-    registers += cols // PANEL * (policy.steps_ahead * (loaded + scales) + widened)
+    registers += cols // PANEL * (policy.steps_ahead * (loaded + scales) + 2 * scales + widened)
+    # AMD's compiler reads all of a block's A from LDS before it multiplies any.
+    registers += device.is_amd * rows * 32 * input_size // 4 * (copies if atom else 4) // s.lanes
     asynchronous = device.compute_capability >= 80 and p.a.line_alignment(p.m, p.k) == 16
     registers += (not asynchronous) * block_m * s.block_k * p.a.size // s.threads // 2
 
@@ -91,7 +97,7 @@ def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
     atom, step = flatmm.own_atom(p, device), flatmm.packing_of(p).step
     fewest, most = (atom.n, 128) if atom else (1, 16)
     for rows, waves_m, panels, waves_n, waves_k, ahead in itertools.product(
-        sorted({clamp(p.m, fewest, most // cut) for cut in (1, 2, 4)}),
+        sorted({clamp(p.m, fewest, max(most // cut, fewest)) for cut in (1, 2, 4, 8)}),
         (1, 2) if atom else (1, 4),
         (1, 2, 4),
         (1, 2, 4, 8),
@@ -100,7 +106,7 @@ def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
     ):
         block = (rows * waves_m, panels * waves_n * PANEL, ahead * waves_k * step)
         threads = waves_m * waves_n * waves_k * (atom.lanes if atom else flatmm.PLAIN_LANES)
-        if block[0] > max(p.m, fewest) or not 128 <= threads <= min(512, device.max_group_size):
+        if block[0] > max(p.m, fewest) or not 64 <= threads <= min(512, device.max_group_size):
             continue
         warp_tile = (fewest if atom else rows, PANEL, step)
         policy = FlatmmPolicy(
@@ -111,8 +117,8 @@ def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
             steps_ahead=ahead,
         )
         whole = _group_needs(p, policy, device, p.k)
-        resident = whole.resident(device)
-        if whole.registers > gpu_model.max_registers(device) or not resident:
+        excess = max(whole.registers / REGISTER_SHARE / gpu_model.max_registers(device), 1)
+        if not (resident := whole.resident(device)):
             continue
         tiles = p.items * ceil_div(p.m, block[0]) * ceil_div(p.n, block[1])
         for slices in {
@@ -121,6 +127,7 @@ def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
         }:
             group = _group_needs(p, policy, device, ceil_div(p.k, slices)) if slices > 1 else whole
             cycles = gpu_model.launch_cycles(device, group, tiles * slices, p.bytes_moved)
+            cycles *= 1 if excess == 1 else SPILL_PENALTY * excess
             reason = (
                 f"{block[0]}x{block[1]} blocks with {policy.atom or 'plain multiply-adds'} rank "
                 "first by traffic, weights in flight and waves"

@@ -58,7 +58,9 @@ def candidates(
         return
     loads = next_power_of_two(ceil_div(p.k, dot.vector_length(p)))
     cols = ceil_div(p.n, ceil_div(p.n, 4))
-    for lanes in sorted({clamp(loads // each, 1, device.wave_size) for each in (1, 4, 16)}):
+    for lanes in sorted(
+        {clamp(loads // each, 1, min(device.wave_size, 32)) for each in (1, 4, 16)}
+    ):
         for rows in sorted({min(most, p.m) for most in (1, 4 // dtypes.parts(p.value))}):
             policy = DotPolicy(lanes, rows, cols, fixed_sizes=fixed, transposed=transposed)
             useful = gpu_model.useful_slices(p, device, _groups(p, policy), 4)

@@ -84,7 +84,7 @@ class Group:
             MAX_RESIDENT_GROUPS,
             most_threads // threads,
             # Each of the four schedulers has its own 512 registers for a lane.
-            4 * (512 // round_up(self.registers, 8)) * 32 // threads,
+            4 * (512 // round_up(min(self.registers, 256), 8)) * 32 // threads,
             (device.lds_bytes + 1024) // (self.lds_bytes + 1024),
         )
 
