@@ -1,4 +1,4 @@
-"""AMD's matrix instructions without an AMD GPU: their layouts, and the mainloops on the emulator."""
+"""AMD's matrix instructions without an AMD GPU: their layouts, and the emulated mainloops."""
 
 import csv
 import struct
@@ -30,8 +30,9 @@ def layouts():
         #include "atoms/amd.hpp"
         #include "atoms/emulator.hpp"
         using namespace batchlas;
+        struct Address {{ u64 address; }};
         struct Dump {{
-          struct Arguments {{ u64 address; }};
+          using Arguments = Address;
           template <class Atom> BL_INLINE static void dump(gpu::Position*& to) {{
             for (int i = 0; i < 64 * 16; ++i, ++to) {{
               const int lane = i / 16, e = i % 16;
@@ -115,15 +116,16 @@ def tiled_policy(atom, transpose_c):
 
 
 @pytest.mark.parametrize("name", AMD_ATOMS)
-def test_both_mainloops(name):
-    """One of them has `transpose_c` and the other not, in turns from atom to atom."""
-    atom, transpose_c = ATOMS[name], list(ATOMS).index(name) % 4 < 2
+@pytest.mark.parametrize("transpose_c", [False, True])
+def test_both_mainloops(name, transpose_c):
+    atom = ATOMS[name]
     a, b = small_integers(atom, (19, 70), (70, 21))
-    assert_product(bl.gemm(a, b, policy=tiled_policy(atom, transpose_c)), a, b)
+    stored = dtypes.sum_type(atom.accumulator)
+    assert_product(bl.gemm(a, b, dtype=stored, policy=tiled_policy(atom, transpose_c)), a, b)
     if atom.input == dtypes.float64:
         a, b = a.astype("float32"), b.astype("float32")
-    policy = bl.FlatmmPolicy((16, 16, 32), (1, 1, 1), atom=name, traits=traits(not transpose_c))
-    assert_product(flatmm(a, pack(b), policy=policy), a, b)
+    policy = bl.FlatmmPolicy((16, 16, 32), (1, 1, 1), atom=name, traits=traits(transpose_c))
+    assert_product(flatmm(a, pack(b), dtype=stored, policy=policy), a, b)
 
 
 def test_the_named_policy_on_mfma():

@@ -17,9 +17,8 @@ def pairs(dtype):
     dtype = np.dtype(dtype)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        values = np.array([0, 1, -1, 2, 3, -7, 7, 31, 32, 100, limits.min, limits.max]).astype(
-            dtype
-        )
+        small = np.array([0, 1, -1, 2, 3, -7, 7, 31, 32, 100]).astype(dtype)
+        values = np.append(small, np.array([limits.min, limits.max], dtype))
     elif dtype.kind == "c":
         values = np.array([0, 1, -1j, 3 - 4j, 1e-3 + 2j, -2.5 + 100j, 1e15 + 1e15j], dtype)
     else:

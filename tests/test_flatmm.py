@@ -150,7 +150,8 @@ class TestEachMainloop:
     def test_infinities_stay_in_their_rows_and_columns(self, policy):
         a, b = np.ones((3, 45), "float32"), np.ones((45, 19), "float32")
         a[1, 44], b[44, 18] = np.inf, np.inf
-        np.testing.assert_array_equal(flatmm(a, pack(b), policy=policy), a @ b)
+        expected = (a[:, :, None] * b).sum(axis=1)
+        np.testing.assert_array_equal(flatmm(a, pack(b), policy=policy), expected)
 
 
 def test_partial_sums_past_the_workspace_are_cut_up():

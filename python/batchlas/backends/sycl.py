@@ -79,7 +79,8 @@ def compile_options(device: Device) -> list[str]:
 @functools.lru_cache(LOADED_KERNELS)
 def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) -> Any:
     queue, device = dpctl.SyclQueue(context, target), describe(target)
-    options = compile_options(device)
+    # Optimising an emulated atom for a CPU's vector lanes takes thirty times as long.
+    options = compile_options(device) + ["-O0"] * (device.is_cpu and kernel.atom is not None)
     name = cache.key(
         kernel.source,
         options,
