@@ -7,6 +7,7 @@
 
 #include <dpctl4pybind11.hpp>
 
+#include "bindings/classify.hpp"
 #include "runtime/kernel.hpp"
 
 namespace {
@@ -26,6 +27,8 @@ PYBIND11_MODULE(_sycl, module) {
   // NumPy's own ways to say this take ten times as long.
   module.def("address_of",
              [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); });
+
+  module.def("classify_arrays", &batchlas::classify_arrays);
 
   module.def("architecture", &batchlas::architecture);
 

@@ -25,6 +25,7 @@ struct Facts {
   Strides a, b, c;
   // One bit for each D tensor whose stride is known.
   u32 d_row_zero = 0, d_row_one = 0, d_col_zero = 0, d_col_one = 0;
+  u64 d_size_logs = 0;  // four bits each: the logarithm of its element's bytes
 };
 
 enum Tensor { tensor_a, tensor_b, tensor_c, tensor_d };

@@ -5,6 +5,7 @@ from .atoms import select_atom
 from .backends import CompileError, opencl_driver
 from .calls import flatmm, gemm, matmul
 from .device import Device
+from .grouped import grouped_matmul
 from .plans import Plan, plan
 from .policy import (
     CpuFlatmmPolicy,
@@ -36,6 +37,7 @@ __all__ = [
     "WarpgroupPolicy",
     "flatmm",
     "gemm",
+    "grouped_matmul",
     "matmul",
     "ops",
     "pack",

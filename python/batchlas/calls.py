@@ -123,6 +123,10 @@ def _number(x: Any, name: str) -> Any:
     raise TypeError(f"{name} must be a Python or NumPy number, not {type(x).__name__}")
 
 
+def is_packed(b: Any) -> bool:
+    return isinstance(b[0] if isinstance(b, tuple | list) and b else b, PackedWeights)
+
+
 def packed_operands(w: Any) -> tuple[PackedWeights, ...]:
     """One matrix, or two that are alike."""
     weights = tuple(w) if isinstance(w, tuple | list) else (w,)
@@ -136,16 +140,21 @@ def packed_operands(w: Any) -> tuple[PackedWeights, ...]:
     return weights
 
 
+def packed_arguments(
+    w: Any, dtype: Any, epilogue: Any, args: Any
+) -> tuple[Any, tuple[Any, ...], Sequence[Any], Sequence[Any]]:
+    """B's buffer, the members of `FlatmmOptions`, the further arrays, and the scalars."""
+    first, *second = weights = packed_operands(w)
+    tape, tensors, scalars = traced(epilogue, len(weights), args)
+    options = (dtype, first.layout, first.shape, len(weights), tape)
+    return first._buffer, options, (*tensors, second[0]._buffer) if second else tensors, scalars
+
+
 def find_flatmm(
     a: Any, w: Any, out: Any, dtype: Any, epilogue: Any, args: Any, k_batch: Any, policy: Any
 ) -> Call:
-    first, *second = weights = packed_operands(w)
-    tape, tensors, scalars = traced(epilogue, len(weights), args)
-    extras = (*tensors, second[0]._buffer) if second else tensors
-    options = (dtype, first.layout, first.shape, len(weights), tape)
-    return find(
-        a, first._buffer, out, extras, scalars, FlatmmOptions, options, (k_batch, None, policy)
-    )
+    b, options, extras, scalars = packed_arguments(w, dtype, epilogue, args)
+    return find(a, b, out, extras, scalars, FlatmmOptions, options, (k_batch, None, policy))
 
 
 def flatmm(

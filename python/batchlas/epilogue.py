@@ -20,6 +20,11 @@ class Epilogue:
     #: Roughly, the instructions for one output.
     cost: int = 0
 
+    def packed(self, values: Sequence[Any]) -> bytes:
+        """The scalars' words in `Arguments`."""
+        typed = (np.array(x, kind) for kind, x in zip(self.scalars, values, strict=False))
+        return b"".join([x.tobytes().ljust(16, b"\0") for x in typed])
+
     @property
     def uses_float64(self) -> bool:
         return "<f64>" in self.code or "<c128>" in self.code

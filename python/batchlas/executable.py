@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import atom_check, dtypes, program, selector
 from .arrays import Library
-from .backends import Runner, launcher
+from .backends import Queue, Runner, launcher
 from .device import Device
+from .launch import Launch
 from .layout import Layout
 from .policy import Policy
 from .problem import Buffer, Problem
@@ -43,10 +42,24 @@ def _allows_tf32(precision: Any) -> bool:
     return precision is not None
 
 
-def _check_types(p: Problem, device: Device) -> None:
+def planned_problem(
+    layouts: Sequence[Any], request: Request, device: Device
+) -> tuple[Problem, Layout]:
+    """The problem and the result's layout, from the arrays' layouts in the order of `Buffer`."""
+    product = request.options.product(*layouts)
+    p = replace(product.problem, allow_tf32=_allows_tf32(request.precision))
     used = map(dtypes.real_part, (p.value, *(x.dtype for x in p.tensors)))
     if not device.has_float64 and (p.epilogue.uses_float64 or dtypes.float64 in used):
         raise TypeError(f"this product needs float64, which {device.name} lacks")
+    if not isinstance(request.policy, Policy | None):
+        raise TypeError(f"policy must be one of batchlas's policies, not {request.policy!r}")
+    return p, product.result
+
+
+def check_atoms(launches: Sequence[Launch], library: Library, like: Any, queue: Queue) -> None:
+    for name in {launch.kernel.atom for launch in launches}:
+        if name and atom_check.is_untried(name, queue.device):
+            atom_check.check(name, library, like, queue)
 
 
 class Executable:
@@ -63,12 +76,8 @@ class Executable:
         self.device = self._queue.device
 
         a_layout, b_layout, *further = inputs.values()
-        product = request.options.product(a_layout, b_layout, out_layout, *further)
-        self.result = product.result
-        self.problem = replace(product.problem, allow_tf32=_allows_tf32(request.precision))
-        _check_types(self.problem, self.device)
-        if not isinstance(request.policy, Policy | None):
-            raise TypeError(f"policy must be one of batchlas's policies, not {request.policy!r}")
+        layouts = (a_layout, b_layout, out_layout, *further)
+        self.problem, self.result = planned_problem(layouts, request, self.device)
         k_batch = _checked_k_batch(request.k_batch)
         self.choice = selector.choose(self.problem, self.device, request.policy, k_batch)
         self.program = self._build(overlapping=False)
@@ -98,9 +107,7 @@ class Executable:
 
     def _runner(self, steps: program.Program) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
-        for name in {launch.kernel.atom for launch in steps.launches}:
-            if name and atom_check.is_untried(name, self.device):
-                atom_check.check(name, self._library, self._scratch[0]()[0], self._queue)
+        check_atoms(steps.launches, self._library, self._scratch[0]()[0], self._queue)
         launches = [launcher(self._queue, launch) for launch in steps.launches]
         sizes = (steps.workspace_bytes, steps.spare_out_bytes)
         if len(launches) == 1 and not any(sizes):
@@ -123,14 +130,9 @@ class Executable:
     def _run_overlapping(self) -> Runner:
         return self._runner(self._build(overlapping=True))
 
-    def _pack(self, scalars: Sequence[Any]) -> bytes:
-        kinds = self.problem.epilogue.scalars
-        values = (np.array(x, kind) for kind, x in zip(kinds, scalars, strict=False))
-        return b"".join(value.tobytes().ljust(16, b"\0") for value in values)
-
     def run(self, arrays: list[Any], addresses: list[int], scalars: Sequence[Any]) -> Any:
         """Runs on arrays like those it was planned for. Both lists are in the order of `Buffer`."""
-        packed = self._pack(scalars) if scalars else b""
+        packed = self.problem.epilogue.packed(scalars) if scalars else b""
         given = self._allocate is None
         if self._allocate is not None:
             arrays[2], addresses[2] = self._allocate()

@@ -108,6 +108,15 @@ def build(
         + ([atom.header] if atom else [])
         + ["elementwise.hpp"] * ("elementwise::" in p.epilogue.code)
     )
+    if p.ragged:
+        pointers.append((p.ragged.buffer, 0))
+        headers.append("ragged.hpp")
+        size = p.ragged.sizes_dtype
+        mainloop = (
+            f"ragged::Tasks<P, {mainloop}>"
+            if size is None
+            else f"ragged::RowGroups<P, {mainloop}, {KERNEL_NAMES[size]}>"
+        )
     includes = "\n".join(f'#include "{name}"' for name in headers)
     facts = braces(
         rank=rank,
@@ -125,6 +134,7 @@ def build(
             for axis in ("row", "col")
             for stride, name in enumerate(("zero", "one"))
         },
+        d_size_logs=sum((x.size.bit_length() - 1) << 4 * i for i, x in enumerate(p.d)),
     )
     types = (p.a.dtype, p.b.dtype, p.value, dtypes.sum_type(p.value), p.c.dtype)
     source = f"""\

@@ -83,6 +83,21 @@ def dense(buffer: int, dtype: DType, batch: tuple[int, ...], rows: int, cols: in
 
 
 @dataclass(frozen=True)
+class Ragged:
+    """How a launch finds products of different sizes: in a table of tasks, or as groups of rows.
+
+    With tasks, the problem's sizes are typical ones, and its strides say what all have in common.
+    With groups of rows, B's batch stride leads from one group's matrix to the next.
+    """
+
+    #: Of the table, or of the groups' sizes.
+    buffer: int
+    count: int
+    sizes_dtype: DType | None = None
+    stride: int = 0
+
+
+@dataclass(frozen=True)
 class Problem:
     """C = epilogue(A @ B, *D) for each position in `batch`, whose last axis is the innermost."""
 
@@ -106,6 +121,7 @@ class Problem:
     second_b: int | None = None
     #: If set, C takes the sums of each slice of packed weights, and slices are this deep.
     slice_depth: int | None = None
+    ragged: Ragged | None = None
 
     @property
     def sums(self) -> int:
@@ -153,9 +169,16 @@ class Problem:
         return all(got == want or n == 1 for n, (got, want) in zip(extents, strides, strict=True))
 
     def __str__(self) -> str:
+        if self.ragged:
+            kind = "groups of rows in" if self.ragged.sizes_dtype else "products of about"
+            return f"up to {self.ragged.count} {kind} {self._matrices}"
         batch = " x ".join(map(str, self.batch))
+        return f"{batch} products of {self._matrices}"
+
+    @property
+    def _matrices(self) -> str:
         return (
-            f"{batch} products of {self.m}x{self.k} {self.a.dtype} "
+            f"{self.m}x{self.k} {self.a.dtype} "
             f"by {self.k}x{self.n} {self.b.dtype} into {self.c.dtype}"
         )
 
@@ -191,6 +214,8 @@ class Problem:
 
     def oriented(self, transposed: bool) -> Self:
         """This problem or its transpose, with batch items that share B stacked into a taller A."""
+        if self.ragged:
+            return self
         p = self
         if transposed:
             p = p.mapped(Operand.transposed, p.batch)

@@ -8,7 +8,7 @@ from .arithmetic import ceil_div, round_up
 from .device import Device
 from .epilogue import Epilogue
 from .launch import Launch
-from .mainloops import reduce, register_tiled, small
+from .mainloops import ragged, reduce, register_tiled, small
 from .policy import FlatmmPolicy, PackedPolicy, Policy, RegisterTilePolicy, SmallMatrixPolicy
 from .problem import Buffer, Operand, Problem, dense
 
@@ -42,7 +42,7 @@ def build(
     p = p.oriented(policy.transposed)
     if isinstance(policy, RegisterTilePolicy | FlatmmPolicy):
         register_tiled.check_traits(p, policy)
-    if p.k == 0:
+    if p.k == 0 and not p.ragged:
         nothing = replace(p.c, dtype=dtypes.sum_type(p.value))
         return Program((reduce.lower(p, nothing, 0, device),))
 
@@ -50,7 +50,7 @@ def build(
     steps = list(_steps(replace(p, c=spare) if overlapping else p, policy, k_batch, device))
     launches = [launch for launch, _ in steps]
     if overlapping:
-        copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=(), second_b=None)
+        copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=(), second_b=None, ragged=None)
         launches.append(reduce.lower(copy, spare, 1, device))
     workspace = max(size for _, size in steps)
     return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
@@ -77,6 +77,9 @@ def _steps(
     p: Problem, policy: Policy, k_batch: int, device: Device
 ) -> Iterator[tuple[Launch, int]]:
     """Launches and their workspace, for parts of the problem that are within the limits."""
+    if p.ragged:
+        yield ragged.lower_row_groups(p, policy, device), 0
+        return
     depth = round_up(slice_depth(p.k, k_batch), p.packing.step if p.packing else 1)
     slices = ceil_div(p.k, depth)
     partial = dense(Buffer.WORKSPACE, dtypes.sum_type(p.value), (slices, *p.batch), p.m, p.n)

@@ -11,7 +11,7 @@ from .dtypes import DType
 from .epilogue import Builder, View
 from .layout import Layout
 from .packing import PANEL, Packing
-from .problem import Buffer
+from .problem import Buffer, Ragged
 from .shapes import Product, arrange
 from .tracing import Tape, Trace
 
@@ -155,6 +155,32 @@ class FlatmmOptions(NamedTuple):
         if dtypes.is_byte_integer(a) != dtypes.is_byte_integer(weights):
             return a if dtypes.is_inexact(a) else weights
         return _exact_value(a, weights)
+
+
+class RowGroupOptions(NamedTuple):
+    #: For the product with any one of the matrices. The groups' sizes follow its arrays.
+    each: MatmulOptions | FlatmmOptions
+
+    def product(self, a: Layout, b: Layout, out: Layout | None, *extras: Layout) -> Product:
+        *tensors, sizes = extras
+        each = self.each
+        if isinstance(each, FlatmmOptions):
+            b, each = weights_layout(each.packing, each.shape), each._replace(shape=each.shape[1:])
+        if (a.ndim, b.ndim, sizes.shape) != (2, 3, b.shape[:1]) or (out and out.ndim != 2):
+            raise ValueError(
+                "with group_sizes, the shapes are (T, K), (G, K, N) and (G,), and the result's is "
+                f"(T, N), not {a.shape}, {b.shape} and {sizes.shape}"
+            )
+        if sizes.dtype.kind not in "iu" or sizes.negative:
+            raise TypeError(f"group_sizes must hold plain integers, not {sizes.dtype}")
+        one = replace(b, shape=b.shape[1:], strides=b.strides[1:])
+        product = each.product(a, one, out, *tensors)
+        # Tiles start at any row, so a step of one row bounds their alignment.
+        p = product.problem.mapped(lambda x: replace(x, batch=(x.row,)), (1,))
+        ragged = Ragged(Buffer.EXTRA + len(tensors), b.shape[0], sizes.dtype, sizes.strides[0])
+        return replace(
+            product, problem=replace(p, b=replace(p.b, batch=b.strides[:1]), ragged=ragged)
+        )
 
 
 def weights_layout(packing: Packing, shape: tuple[int, ...]) -> Layout:

@@ -30,6 +30,7 @@ struct BlockedPolicy {
   bool pack_a, pack_b;
   Route route;
   Dosing dosing;
+  bool one_product;  // a work-group has all of one, and its rows may be shorter than a vector
 };
 
 template <class P, template <class> class AtomFor, BlockedPolicy Policy>
@@ -128,7 +129,7 @@ struct Blocked {
   // The sums for Rows rows of A from `a` on, and the Vectors vectors of B that start at cols[v].
   template <int Rows, int Vectors, class A, class B>
   BL_INLINE static void multiply_tile(Pack<Accumulator, lanes> (&sums)[Rows][Vectors], Matrix<A> a,
-                                      B b, const int (&cols)[Vectors], int steps,
+                                      B b, const int (&cols)[Vectors], int width, int steps,
                                       const auto& prefetch_some) {
     const auto step = [&]() BL_LAMBDA {
       Pack<Word, lanes> row[Vectors];
@@ -136,6 +137,9 @@ struct Blocked {
       for (int v = 0; v < Vectors; ++v) {
         if constexpr (Policy.pack_b) {
           row[v] = b.data[v];
+        } else if constexpr (Policy.one_product && Vectors == 1) {
+          row[v] = cast_b(b.col == 1 ? load_first<lanes>(b.at(0, cols[v]), width)
+                                     : gather<lanes>(b.at(0, cols[v]), b.col, width));
         } else {
           row[v] = cast_b(load_row<lanes, known_or(facts.n, lanes)>(b, 0, cols[v], lanes));
         }
@@ -181,7 +185,8 @@ struct Blocked {
       starts[Vectors - 1] = vector_start<lanes>(v0 + Vectors - 1, cols) - v0 * lanes;
 
       Pack<Accumulator, lanes> tile[Rows][Vectors] = {};
-      const int steps = steps_for(packed_b.depth);
+      const int steps = steps_for(packed_b.depth), width = least(cols, lanes);
+      constexpr bool masked = Policy.one_product && Policy.route == in_place && Vectors == 1;
       if constexpr (Policy.dosing == each_tile) prefetch_some();
       if (Policy.dosing != never && Policy.route != in_stream && steps >= long_tile) {
         BL_UNROLL
@@ -194,9 +199,10 @@ struct Blocked {
           const Pack<Word, lanes>* data;
           i64 row;
         } vectors{packed_b.at(u32(v0) / panel, 0) + u32(v0) % panel, panel};
-        multiply_tile(tile, a.from(row0, 0), vectors, starts, steps, prefetch_some);
+        multiply_tile(tile, a.from(row0, 0), vectors, starts, width, steps, prefetch_some);
       } else {
-        multiply_tile(tile, a.from(row0, 0), b.from(0, v0 * lanes), starts, steps, prefetch_some);
+        multiply_tile(tile, a.from(row0, 0), b.from(0, v0 * lanes), starts, width, steps,
+                      prefetch_some);
       }
 
       const auto each = [&](auto act) BL_LAMBDA {
@@ -211,10 +217,11 @@ struct Blocked {
         each([&](auto& sum, auto* at) BL_LAMBDA {
           // A lone last vector overlaps another tile, which has already added its share there.
           if constexpr (Vectors == 1) sum = keep_lanes(sum, lanes + starts[0], true);
-          sum = sum + load<lanes>(at);
+          sum = sum + (masked ? load_first<lanes>(at, width) : load<lanes>(at));
         });
       }
-      each([](auto& sum, auto* at) BL_LAMBDA { store(at, sum); });
+      each([&](auto& sum, auto* at)
+               BL_LAMBDA { masked ? store_first(at, sum, width) : store(at, sum); });
     };
     for_each_tile<panel, remainder_of(known_vectors, panel)>(
         0, ceil_div(cols, lanes), [&](auto vectors, int v0) BL_LAMBDA {
@@ -223,8 +230,21 @@ struct Blocked {
         });
   }
 
+  // For products so small that spreading their prefetches out would cost more than it saves.
+  BL_INLINE static void fetch_small(u64 first, i64 bytes)
+    requires(Policy.dosing == never)
+  {
+    if (bytes > 2 * page) return;
+    BL_ROLLED
+    for (i64 at = 0; at < bytes + cache_line; at += 2 * cache_line) {
+      prefetch(first + at), prefetch(first + at + cache_line);
+    }
+  }
+
   BL_INLINE static void run(const Arguments& args, i64 group) {
-    const auto [items_per_group, row_blocks, col_blocks, items_ahead, bypass] = args.schedule;
+    constexpr i64 alone[] = {1, 1, 1, 1, false};
+    const auto& [items_per_group, row_blocks, col_blocks, items_ahead, bypass] =
+        Policy.one_product ? alone : args.schedule;
     const Range cols = facts.n != unknown
                            ? Range{0, facts.n}
                            : share(args.n, panel_cols, col_blocks, take_digit(group, col_blocks));

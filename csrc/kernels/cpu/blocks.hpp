@@ -47,6 +47,7 @@ BL_INLINE Pack<T, N> load_row(Matrix<T> source, int row, int col, int cols) {
   constexpr int count = Cols == unknown ? N : least(Cols, N);
   if (source.col == 1 && cols >= count) return load<N, count>(source.at(row, col));
   if (cols >= count) return gather<N>(source.at(row, col), source.col, count);
+  if (source.col == 1) return load_first<N>(source.at(row, col), cols);
   return gather<N>(source.at(row, col), source.col, cols);
 }
 

@@ -127,6 +127,62 @@ BL_INLINE void store(Scalar<T>* p, Pack<T, N> x) {
   ((Unaligned<Lane<T>, N * Format<T>::parts>*)p)->v = to_stored(x);
 }
 
+// Whether N values of type T can be moved under a mask, which AVX does only by 32-bit words.
+template <class T, int N>
+inline constexpr bool maskable =
+    N * sizeof(Scalar<T>) >= 16 && N * sizeof(Scalar<T>) <= BL_VECTOR_BYTES &&
+    (BL_VECTOR_BYTES == 64 || (BL_VECTOR_BYTES == 32 && sizeof(Scalar<T>) >= 4));
+
+template <int Words>
+BL_INLINE auto mask_of_bytes(int bytes) {
+  if constexpr (BL_VECTOR_BYTES == 64) {
+    return ~u64(0) >> (64 - bytes);
+  } else {
+    Vector<i32, Words> starts;
+    BL_UNROLL
+    for (int i = 0; i < Words; ++i) starts[i] = 4 * i;
+    return starts < bytes;
+  }
+}
+
+// Reads the first `count` of N values, at least one. The remaining lanes mean nothing.
+// "^Yk" is LLVM's name for k1 to k7. A plain "k" may give k0, and the instruction is then dropped.
+template <int N, class T>
+BL_INLINE Pack<T, N> load_first(const Scalar<T>* p, int count) {
+  if constexpr (maskable<T, N>) {
+    constexpr int words = N * sizeof *p / 4;
+    const auto mask = mask_of_bytes<words>(count * sizeof *p);
+    Vector<u32, words> x;
+    if constexpr (BL_VECTOR_BYTES == 64) {
+      asm volatile("vmovdqu8 (%1), %0 %{%2%} %{z%}" : "=vr"(x) : "r"(p), "^Yk"(mask) : "memory");
+    } else {
+      asm volatile("vmaskmovps (%1), %2, %0" : "=vr"(x) : "r"(p), "v"(mask) : "memory");
+    }
+    return from_stored<T, N>(bit_cast<Stored<T, N>>(x));
+  } else {
+    return gather<N>(p, 1, count);
+  }
+}
+
+template <class T, int N>
+BL_INLINE void store_first(Scalar<T>* p, Pack<T, N> values, int count) {
+  if constexpr (maskable<T, N>) {
+    constexpr int words = N * sizeof *p / 4;
+    const auto mask = mask_of_bytes<words>(count * sizeof *p);
+    const auto x = bit_cast<Vector<u32, words>>(to_stored(values));
+    if constexpr (BL_VECTOR_BYTES == 64) {
+      asm volatile("vmovdqu8 %0, (%1) %{%2%}" ::"v"(x), "r"(p), "^Yk"(mask) : "memory");
+    } else {
+      asm volatile("vmaskmovps %0, %2, (%1)" ::"v"(x), "r"(p), "v"(mask) : "memory");
+    }
+  } else {
+    Scalar<T> all[N];
+    store(all, values);
+    BL_ROLLED
+    for (int i = 0; i < count; ++i) p[i] = all[i];
+  }
+}
+
 // Writes past the caches, to an address aligned to the vector. End with `finish_streaming`.
 template <class T, int N>
 BL_INLINE void store_streaming(Scalar<T>* p, Pack<T, N> x) {

@@ -1,7 +1,7 @@
 """The array libraries. Each is imported only when one of its arrays is passed."""
 
 import importlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,14 @@ _HANDLERS = {"numpy": "numpy", "dpnp": "dpnp", "torch": "torch", "cupy": "cupy"}
 Allocator = Callable[[], tuple[Any, int]]
 
 
+#: Each array's address and kind, and an array of each kind.
+Classes = tuple[Any, Any, list[Any]]
+
+
 class Library(Protocol):
+    #: Whether an array object keeps its memory and strides for life.
+    FIXED_IN_PLACE: bool
+
     def inspect(self, array: Any) -> tuple[int, Hashable]:
         """Its address, and a key for all else that a plan depends on. Every call runs this."""
 
@@ -32,6 +39,15 @@ class Library(Protocol):
 
     def finish(self, result: Any, given: bool) -> Any:
         """What the call returns, once `result` is written. `given` says that it was `out`."""
+
+    def classify(self, arrays: Sequence[Any]) -> Classes:
+        """Sorts many arrays into kinds that differ in nothing but their addresses."""
+
+    def unstack(self, array: Any) -> Sequence[Any]:
+        """Views of its parts along the first axis."""
+
+    def written(self, arrays: Sequence[Any]) -> None:
+        """Says that a kernel has changed these arrays."""
 
     def to_numpy(self, array: Any) -> np.ndarray:
         """Its values on the host, once they are ready."""
@@ -79,6 +95,21 @@ def aligned_bytes(library: Library, arrays: Sequence[Any], size: int) -> Any:
     """New bytes beside `arrays` that start on a cache line."""
     array, address = library.allocator(arrays, Layout.fresh((size + 128,), dtypes.uint8))()
     return array[-address % 128 :][:size]
+
+
+def classes_by(
+    addresses: Iterable[int], keys: Iterable[Hashable], arrays: Sequence[Any]
+) -> Classes:
+    firsts: dict[Hashable, int] = {}
+    first_alike = np.fromiter(
+        map(firsts.setdefault, keys, range(len(arrays))), np.int64, len(arrays)
+    )
+    kinds = np.searchsorted(list(firsts.values()), first_alike)
+    return (
+        np.fromiter(addresses, np.int64, len(arrays)),
+        kinds,
+        [arrays[i] for i in firsts.values()],
+    )
 
 
 def one_place(places: Sequence[Any], what: str) -> Any:

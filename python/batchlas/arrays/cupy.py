@@ -1,6 +1,7 @@
 """CuPy arrays on NVIDIA and AMD GPUs."""
 
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import cupy
@@ -9,9 +10,10 @@ import numpy as np
 from .. import dtypes
 from ..backends import Queue, gpu_queue
 from ..layout import Layout
-from . import Allocator, element_strides, one_place
+from . import Allocator, Classes, classes_by, element_strides, one_place
 
 ARRAY_TYPES = cupy.ndarray
+FIXED_IN_PLACE = True
 
 
 def inspect(array: Any) -> tuple[int, Hashable]:
@@ -47,6 +49,19 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     return result
+
+
+def classify(arrays: Sequence[Any]) -> Classes:
+    keys = map(attrgetter("shape", "strides", "dtype", "data.device_id"), arrays)
+    return classes_by(map(attrgetter("data.ptr"), arrays), keys, arrays)
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    return list(array)
+
+
+def written(arrays: Sequence[Any]) -> None:
+    pass
 
 
 def to_numpy(array: Any) -> np.ndarray:

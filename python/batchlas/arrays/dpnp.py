@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import dpnp
@@ -13,9 +14,10 @@ from .. import dtypes
 from ..backends import Queue
 from ..backends.sycl import DeviceQueue, release_finished
 from ..layout import Layout
-from . import Allocator
+from . import Allocator, Classes, classes_by
 
 ARRAY_TYPES = (dpnp.ndarray, usm_ndarray)
+FIXED_IN_PLACE = True
 
 
 class QueueMismatchError(ValueError, ExecutionPlacementError):
@@ -70,6 +72,22 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     return result
+
+
+def classify(arrays: Sequence[Any]) -> Classes:
+    usms = list(map(_usm, arrays))
+    keys = map(attrgetter("shape", "strides", "dtype", "sycl_queue", "flags.writable"), usms)
+    return classes_by(map(attrgetter("_pointer"), usms), keys, arrays)
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    usm = _usm(array)
+    parts = map(usm.__getitem__, range(len(usm)))
+    return list(parts if usm is array else map(dpnp.ndarray._create_from_usm_ndarray, parts))
+
+
+def written(arrays: Sequence[Any]) -> None:
+    pass
 
 
 def to_numpy(array: Any) -> np.ndarray:

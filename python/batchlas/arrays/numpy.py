@@ -7,11 +7,12 @@ import numpy as np
 
 from .. import dtypes
 from ..backends import Queue
-from ..backends.sycl import address_of, host_queue
+from ..backends.sycl import address_of, classify_arrays, host_queue
 from ..layout import Layout
-from . import Allocator, element_strides
+from . import Allocator, Classes, element_strides
 
 ARRAY_TYPES = np.ndarray
+FIXED_IN_PLACE = True
 
 
 def inspect(array: Any) -> tuple[int, Hashable]:
@@ -50,6 +51,19 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     return result if given or result.ndim else result[()]
+
+
+def classify(arrays: Sequence[Any]) -> Classes:
+    addresses, kinds, firsts = classify_arrays(arrays)
+    return addresses, kinds, [arrays[i] for i in firsts]
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    return list(array)
+
+
+def written(arrays: Sequence[Any]) -> None:
+    pass
 
 
 def to_numpy(array: Any) -> np.ndarray:

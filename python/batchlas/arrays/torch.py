@@ -1,6 +1,7 @@
 """PyTorch tensors, on the CPU and on NVIDIA and AMD GPUs."""
 
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import torch
 from .. import dtypes
 from ..backends import Queue, gpu_queue
 from ..layout import Layout
-from . import Allocator, one_place
+from . import Allocator, Classes, classes_by, one_place
 
 ARRAY_TYPES = torch.Tensor
+# Assigning to `data`, `set_` and `t_` all change a tensor's view.
+FIXED_IN_PLACE = False
 
 TORCH_TYPES = {
     dtype: getattr(torch, dtype.name) for dtype in dtypes.KERNEL_NAMES if dtype != dtypes.int4
@@ -85,9 +88,29 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
 def finish(result: Any, given: bool) -> Any:
     if given:
-        # Lets autograd notice that a tensor it saved has changed.
-        torch.autograd.graph.increment_version(result)
+        written([result])
     return result
+
+
+def classify(arrays: Sequence[Any]) -> Classes:
+    Tensor = torch.Tensor
+    facts = (
+        attrgetter("shape", "dtype", "device", "requires_grad"),
+        Tensor.stride,
+        Tensor.is_conj,
+        Tensor.is_neg,
+    )
+    keys = zip(*(map(fact, arrays) for fact in facts), strict=True)
+    return classes_by(map(Tensor.data_ptr, arrays), keys, arrays)
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    return list(array.unbind())
+
+
+def written(arrays: Sequence[Any]) -> None:
+    # Lets autograd notice that a tensor it saved has changed.
+    torch.autograd.graph.increment_version(arrays)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

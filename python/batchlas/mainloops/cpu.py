@@ -1,5 +1,7 @@
 """Launches of cpu/blocked.hpp and cpu/dot.hpp: what to compile in, and who does which part."""
 
+from dataclasses import replace
+
 from .. import dtypes, launch
 from ..arithmetic import ceil_div, clamp
 from ..atoms import VECTOR_ATOMS
@@ -28,9 +30,13 @@ MAX_WIDENING = 8
 
 
 def group_count(p: Problem, device: Device) -> int:
-    """How many groups to aim for: several for each thread, so that none waits long at the end."""
     cycles = p.flops * dtypes.real_part(dtypes.accumulator(p.value)).itemsize // 100
     cycles += p.bytes_moved // 8 + 20 * p.items + p.outputs * p.epilogue.cost // 16
+    return groups_for(cycles, device)
+
+
+def groups_for(cycles: int, device: Device) -> int:
+    """How many groups to aim for: several for each thread, so that none waits long at the end."""
     wanted = clamp(cycles // GROUP_CYCLES, 1, 32 * device.units)
     return wanted if wanted < device.units else wanted // device.units * device.units
 
@@ -90,6 +96,8 @@ def _dosing(p: Problem, policy: CpuPolicy) -> str:
     # The hardware's prefetcher does better on the long rows of a B that is read in place.
     if not policy.fixed_layouts or not (policy.pack_b or policy.fixed_sizes):
         return "never"
+    if p.ragged and policy.unroll_k == 1:
+        return "never"
     depth = min(p.k, policy.block_k)
     tiles_down = ceil_div(p.m, policy.tile_rows)
     panel = min(policy.lanes * policy.tile_vectors, p.n)
@@ -114,12 +122,31 @@ def atom_template(policy: CpuPolicy | CpuFlatmmPolicy) -> str:
     return VECTOR_ATOMS[policy.atom].cpp if policy.atom else "x86::Fma"
 
 
-def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
+def _arguments(p: Problem, policy: CpuPolicy, device: Device, route: str) -> str:
+    """The template arguments of `Blocked`."""
     width = policy.block_n + policy.lanes * policy.tile_vectors
     held_rows = max(policy.block_m, MAX_WIDENING * policy.band_rows)
     held = policy.block_k * (width + policy.band_rows) + width * held_rows
     check_fits(p, policy, device, held)
+    members = braces(
+        lanes=policy.lanes,
+        tile_rows=policy.tile_rows,
+        tile_vectors=policy.tile_vectors,
+        band_rows=policy.band_rows,
+        block_m=policy.block_m,
+        block_n=policy.block_n,
+        block_k=policy.block_k,
+        unroll_k=policy.unroll_k,
+        pack_a=policy.pack_a,
+        pack_b=policy.pack_b,
+        route="cpu::" + route,
+        dosing="cpu::" + _dosing(p, policy),
+        one_product=p.ragged is not None,
+    )
+    return f"P, {atom_template(policy)}, cpu::BlockedPolicy{members}"
 
+
+def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     # B can be read in place only in whole vectors, or in part of one whose length is known.
     fixed_n = (policy.fixed_sizes and p.n <= policy.block_n) or (
         not policy.pack_b and p.n < policy.lanes
@@ -139,30 +166,30 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     )
     items_ahead = ceil_div(PREFETCH_BYTES, max(item_bytes, 1))
 
-    members = braces(
-        lanes=policy.lanes,
-        tile_rows=policy.tile_rows,
-        tile_vectors=policy.tile_vectors,
-        band_rows=policy.band_rows,
-        block_m=policy.block_m,
-        block_n=policy.block_n,
-        block_k=policy.block_k,
-        unroll_k=policy.unroll_k,
-        pack_a=policy.pack_a,
-        pack_b=policy.pack_b,
-        route="cpu::" + _route(p, policy, col_blocks, bypass),
-        dosing="cpu::" + _dosing(p, policy),
-    )
     return launch.build(
         p,
         device,
         "cpu/blocked.hpp",
-        f"cpu::Blocked<P, {atom_template(policy)}, cpu::BlockedPolicy{members}>",
+        f"cpu::Blocked<{_arguments(p, policy, device, _route(p, policy, col_blocks, bypass))}>",
         groups=ceil_div(p.items, items_per_group) * row_blocks * col_blocks,
         schedule=(items_per_group, row_blocks, col_blocks, items_ahead, bypass),
         sizes="".join(size for size, known in fixed.items() if known),
         strides=_strides(p, policy.fixed_sizes, policy.fixed_layouts),
         rank=0 if policy.fixed_sizes else launch.COMMON_RANK,
+    )
+
+
+def lower_tile(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
+    """For one tile of a ragged product."""
+    route = "in_place" if _can_sum_in_place(replace(p, n=policy.lanes), policy) else "in_blocks"
+    return launch.build(
+        p,
+        device,
+        "cpu/blocked.hpp",
+        f"cpu::Blocked<{_arguments(p, policy, device, route)}>",
+        groups=1,
+        schedule=(0,) * 5,
+        strides=_strides(p, False, policy.fixed_layouts),
     )
 
 

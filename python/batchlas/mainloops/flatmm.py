@@ -28,7 +28,7 @@ def packing_of(p: Problem) -> Packing:
 
 
 def slices(p: Problem) -> int:
-    return ceil_div(p.k, p.slice_depth or p.k)
+    return ceil_div(p.k, p.slice_depth) if p.slice_depth else 1
 
 
 def _build(
@@ -54,7 +54,7 @@ def lower_cpu(p: Problem, policy: CpuFlatmmPolicy, device: Device) -> Launch:
     others = p.items * slices(p) * ceil_div(p.m, policy.block_m)
     blocks = max(ceil_div(p.n, policy.block_n), min(ceil_div(wanted, others), p.n // 256))
     blocks = round_up(blocks * others, min(wanted, device.units)) // others
-    cols = round_up(ceil_div(p.n, blocks), PANEL)
+    cols = policy.block_n if p.ragged else round_up(ceil_div(p.n, blocks), PANEL)
     members = braces(
         lanes=policy.lanes,
         tile_rows=policy.tile_rows,

@@ -53,6 +53,8 @@ def check_traits(p: Problem, policy: RegisterTilePolicy | FlatmmPolicy) -> None:
 def _traits(p: Problem, policy: RegisterTilePolicy) -> TileGemmTraits:
     """Split-K and other parts of a problem may need masks that the whole does not."""
     given, needed = policy.traits, needed_traits(p, policy)
+    if p.ragged:
+        needed = replace(needed, pad_m=True, pad_n=True, pad_k=True)
     if given is None:
         return needed
     return replace(
@@ -89,9 +91,10 @@ def _store(p: Problem, policy: RegisterTilePolicy, vector_size: int) -> tuple[st
     alignment = min(alignment, vector_size)
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
         return "direct", power_of_two_in(alignment, policy.thread_tile_cols * size), 0
-    if c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
+    known_n = not p.ragged
+    if known_n and c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
         return "whole", alignment, policy.tile_m * p.n * size + WIDEST_ACCESS
-    aligned = alignment == WIDEST_ACCESS and p.n * size % WIDEST_ACCESS == 0
+    aligned = known_n and alignment == WIDEST_ACCESS and p.n * size % WIDEST_ACCESS == 0
     chunks = (ceil_div(policy.tile_n * size, WIDEST_ACCESS) | 1) + (not aligned)
     lds_bytes = (policy.tile_m * chunks + (not aligned)) * WIDEST_ACCESS
     return "aligned_rows" if aligned else "rows", alignment, lds_bytes

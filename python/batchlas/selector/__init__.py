@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..device import Device
 from ..policy import Policy
 from ..problem import Problem
-from . import cpu, flatmm, gpu
+from . import cpu, flatmm, gpu, ragged
 from .choice import Choice
 
 
@@ -15,6 +15,8 @@ def choose(
     """Fills in whichever of `policy` and `k_batch` the caller left open."""
     if policy is not None:
         return Choice(policy, k_batch or 1, "the caller chose the policy")
+    if p.ragged:
+        return min(ragged.candidates(p, device), key=lambda choice: choice.cycles)
     if p.outputs == 0 or p.k == 0:
         tiny = replace(p.mapped(lambda x: replace(x, batch=(0,)), (1,)), m=1, n=1, k=1)
         return replace(choose(tiny, device), reason="there is nothing to multiply")

@@ -130,6 +130,20 @@ def _general(p: Problem, device: Device) -> CpuPolicy:
     return replace(policy, band_rows=2 * rows, block_n=policy.block_n // 2, unroll_k=1)
 
 
+def for_any_size(p: Problem, device: Device) -> Choice:
+    """For ragged products, of which `p` is typical."""
+    vectors = 2 // dtypes.parts(p.value)
+    rows = min(_tallest(p, device, vectors), 8)
+    policy = _cache_blocked(p, _lanes(p, device), rows, vectors, vector_atom(p, device))
+    policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
+    if p.k * p.n * p.b.size > L1_BYTES // 2 or p.b.col != 1:
+        return Choice(policy, 1, "large or strided matrices: each tile packs its operands")
+    plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
+    policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
+    policy = replace(policy, atom=None) if plain else policy
+    return Choice(policy, 1, "small matrices, read where they lie")
+
+
 def _tiles(p: Problem, device: Device, lanes: int, fixed: bool) -> Iterator[tuple[int, int]]:
     """Shapes of register tile. Few are offered unless the kernel is this problem's own anyway."""
     if fixed:

@@ -1,0 +1,59 @@
+"""Launches of ragged.hpp: an ordinary mainloop, made to take tiles of any size."""
+
+import struct
+from dataclasses import replace
+
+from ..arithmetic import ceil_div, round_up
+from ..device import Device
+from ..launch import Launch
+from ..policy import CpuFlatmmPolicy, CpuPolicy, FlatmmPolicy, Policy, RegisterTilePolicy
+from ..problem import Problem
+from . import cpu, flatmm, register_tiled
+
+
+def largest_tile(policy: Policy) -> tuple[int, int]:
+    """What one work-group can take."""
+    if not (policy.transposed or getattr(policy, "fixed_sizes", False)):
+        if isinstance(policy, RegisterTilePolicy | FlatmmPolicy):
+            return policy.tile_m, policy.tile_n
+        if isinstance(policy, CpuPolicy | CpuFlatmmPolicy):
+            return policy.block_m, policy.block_n
+    raise ValueError(
+        "ragged products need a RegisterTilePolicy, a CpuPolicy or a flatmm policy, "
+        "without transposed or fixed_sizes"
+    )
+
+
+def lower_tile(p: Problem, policy: Policy, device: Device) -> Launch:
+    """A launch that still lacks its groups, and the words that `with_grid` adds."""
+    largest_tile(policy)  # refuses the other kinds
+    match policy:
+        case RegisterTilePolicy():
+            return register_tiled.lower(p, policy, device)
+        case FlatmmPolicy():
+            return flatmm.lower_gpu(p, policy, device)
+        case CpuFlatmmPolicy():
+            return flatmm.lower_cpu(p, policy, device)
+    assert isinstance(policy, CpuPolicy)
+    return cpu.lower_tile(p, policy, device)
+
+
+def with_grid(
+    launch: Launch, groups: int, tile: tuple[int, int] = (0, 0), count: int = 0, stride: int = 0
+) -> Launch:
+    words = struct.pack("4q", *tile, count, stride)
+    return replace(launch, groups=groups, constants=launch.constants + words)
+
+
+def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
+    assert p.ragged is not None
+    (tile_m, tile_n), count = largest_tile(policy), p.ragged.count
+    down = min(p.m // tile_m + count + 1, p.m)
+    if isinstance(policy, CpuPolicy | CpuFlatmmPolicy):
+        # Even tiles, and enough for every thread even if one group has all the rows.
+        across = max(
+            ceil_div(p.n, tile_n), min(ceil_div(2 * device.units * tile_m, p.m), p.n // 256)
+        )
+        tile_n = min(round_up(ceil_div(p.n, across), 64), tile_n)
+    launch = lower_tile(p, policy, device)
+    return with_grid(launch, down * ceil_div(p.n, tile_n), (tile_m, tile_n), count, p.ragged.stride)
