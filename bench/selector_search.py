@@ -10,24 +10,21 @@ import statistics
 import sys
 
 import batchlas as bl
-from batchlas import program
+from batchlas import program, selector
 from batchlas.backends import cuda
-from batchlas.bench import measure
-from batchlas.bench.cases import SUITES
+from batchlas.bench import measure, suites
+from batchlas.bench.batches import Batch
 from batchlas.bench.libraries import Torch
-from batchlas.selector import gpu
 
 
 def main(count: str = "12") -> None:
     library, ratios = Torch("cuda"), []
     with multiprocessing.get_context("spawn").Pool() as pool:
-        for case in SUITES["random"][: int(count)]:
-            arrays = measure.operands(case, library, 600 * 10**6)
+        for case in suites.cases("random")[: int(count)]:
+            arrays = Batch(case, library, 600 * 10**6).arrays
             plan = bl.plan(*arrays)
             p, device = plan.problem, plan.device
-            choices = [gpu.finished(p, device, x) for x in gpu.candidates(p, device)]
-            times = dict.fromkeys([(plan.policy, plan.k_batch)], 0.0)
-            times |= {(x.policy, x.k_batch): 0.0 for x in choices}
+            times = {(x.policy, x.k_batch): 0.0 for x in selector.ranked(p, device)}
             launches = [x for how in times for x in program.build(p, *how, device).launches]
             pool.starmap(cuda.cached_binary, {(x.kernel, device) for x in launches}, 1)
             for policy, k_batch in times:

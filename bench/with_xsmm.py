@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from batchlas.bench import libraries, report
-from batchlas.bench.cases import SUITES
+from batchlas.bench import libraries, report, suites
+from batchlas.bench.libraries import Run
 from batchlas.bench.measure import Contender
 
 
@@ -30,23 +30,29 @@ def build() -> Any:
     return function
 
 
-def multiply(function: Any, prefetch: bool, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
-    dense = all(x.ndim == 3 and x.flags.c_contiguous for x in (a, b, c))
-    if not dense or a.dtype.char not in "fd" or max(a.shape[1:] + b.shape[1:]) > 128:
-        raise TypeError("libxsmm is for small, dense, real matrices")
+def multiply(function: Any, prefetch: bool, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Any:
     addresses = (x.ctypes.data for x in (a, b, c))
     if not function(a.itemsize, *c.shape, a.shape[2], *addresses, prefetch):
         raise TypeError("libxsmm has no kernel for this shape")
+    return c
+
+
+def runs(function: Any, prefetch: bool, workload: Any) -> list[Run]:
+    case = workload.case
+    plain = case.call == "matmul" and case.layout == "dense" and case.dtype.char in "fd"
+    if not plain or max(case.m, case.n, case.k) > 128:
+        raise TypeError("libxsmm is for small, dense, real matrices")
+    return [functools.partial(multiply, function, prefetch, *workload.arrays)]
 
 
 def main(results_file: str) -> None:
     found, function = libraries.installed("cpu"), build()
     numpy = next(library for library in found if library.name == "numpy")
     references = [
-        Contender(name, numpy, functools.partial(multiply, function, prefetch))
+        Contender(name, numpy, functools.partial(runs, function, prefetch))
         for name, prefetch in (("libxsmm", False), ("libxsmm+prefetch", True))
     ]
-    cases = [case for name, suite in SUITES.items() if name != "random" for case in suite]
+    cases = [case for suite in suites.FIXED.values() for case in suite]
     results = report.run(cases, found, references=references)
     print(report.text(results))
     Path(results_file).write_text(json.dumps(results, indent=1) + "\n")

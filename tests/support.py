@@ -11,9 +11,6 @@ from numpy.lib.stride_tricks import as_strided
 
 import batchlas as bl
 from batchlas import accuracy, dtypes
-from batchlas.layout import Layout
-from batchlas.packing import Packing
-from batchlas.semantics import FlatmmOptions, MatmulOptions
 from batchlas.targets import TARGETS
 
 DEVICE = "cpu"
@@ -142,19 +139,6 @@ def check(a, b, out_layout="dense", offset=0, **keywords):
     assert accuracy.wrong_elements(a, b, result) == 0, plan(a, b, **keywords)
     assert_guards_intact(out)
     return result
-
-
-def problem(batch, m, n, k, dtype="float32"):
-    """A dense product, with no arrays behind it."""
-    a, b = (Layout.fresh((batch, *shape), np.dtype(dtype)) for shape in ((m, k), (k, n)))
-    return MatmulOptions(None, "same_kind", "K", None).product(a, b, None).problem
-
-
-def packed_problem(m, n, k, dtype="bfloat16", weights=None, group_size=None):
-    scales = (dtypes.bfloat16, group_size) if group_size else ()
-    options = FlatmmOptions(None, Packing(np.dtype(weights or dtype), *scales), (k, n), 1, None)
-    a = Layout.fresh((m, k), np.dtype(dtype))
-    return options.product(a, a, None).problem
 
 
 def start_python(code, **environment):

@@ -11,7 +11,8 @@ import batchlas as bl
 from batchlas import atom_check, dtypes
 from batchlas.atoms import ATOMS
 from batchlas.launch import Kernel, Launch
-from support import AVX2, flatmm, matmul, pack, problem
+from batchlas.targets import dense_problem
+from support import AVX2, flatmm, matmul, pack
 
 pytestmark = pytest.mark.only("cpu")
 
@@ -23,7 +24,7 @@ def layouts():
     """For each atom, matrix (A, B, C), lane and element, the position that the kernels give it."""
     from batchlas.backends.sycl import address_of, host_queue
 
-    types = (x.cpp(problem(1, 1, 1, 1, x.input), AVX2, False) for x in AMD_ATOMS.values())
+    types = (x.cpp(dense_problem(1, 1, 1, 1, x.input), AVX2, False) for x in AMD_ATOMS.values())
     source = f"""
         #define BL_THREADS 1
         #define BL_LDS_BYTES 0

@@ -8,6 +8,7 @@ import pytest
 import batchlas as bl
 import support
 from batchlas import FlatmmPolicy, accuracy, ops, program, selector
+from batchlas.targets import packed_problem
 from support import (
     AVX2,
     AVX512,
@@ -18,7 +19,6 @@ from support import (
     flatmm,
     operand,
     pack,
-    packed_problem,
     plan,
 )
 

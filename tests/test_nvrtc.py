@@ -9,7 +9,8 @@ from batchlas import program, selector
 from batchlas.atoms import ATOMS
 from batchlas.backends import cuda
 from batchlas.launch import Kernel
-from support import GPUS, H100, problem
+from batchlas.targets import dense_problem
+from support import GPUS, H100
 
 pytestmark = pytest.mark.deviceless
 
@@ -37,7 +38,7 @@ def compiles(p, policy, k_batch, device):
     ids=str,
 )
 def test_the_selectors_kernels_compile(device, case):
-    p = problem(*case)
+    p = dense_problem(*case)
     choice = selector.choose(p, device)
     assert compiles(p, choice.policy, choice.k_batch, device)
 
@@ -46,7 +47,9 @@ def test_the_selectors_kernels_compile(device, case):
 def test_every_atom_compiles_for_its_first_architecture(atom):
     device = next(gpu for gpu in GPUS if atom.native_on(gpu))
     policy = bl.RegisterTilePolicy(32, 32, 32, 4, lds_pad=16, resident_groups=32, atom=atom.name)
-    assert compiles(replace(problem(2, 50, 60, 70, atom.input), allow_tf32=True), policy, 1, device)
+    assert compiles(
+        replace(dense_problem(2, 50, 60, 70, atom.input), allow_tf32=True), policy, 1, device
+    )
 
 
 def test_a_compile_error_is_one_line():

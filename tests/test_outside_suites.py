@@ -8,7 +8,10 @@ import batchlas as bl
 
 pytestmark = pytest.mark.only("cpu")
 dpnp = pytest.importorskip("dpnp")
+# Importing dpnp's tests replaces NumPy's assertions with its own. It keeps those that it uses.
+NUMPYS_ASSERTIONS = dict(vars(np.testing))
 test_product = pytest.importorskip("dpnp.tests.test_product")
+vars(np.testing).update(NUMPYS_ASSERTIONS)
 
 #: Tests that are not run, and why.
 EXEMPT = {

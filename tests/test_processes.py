@@ -30,7 +30,8 @@ def test_the_users_own_drivers_stay_visible():
 
 
 def test_no_array_library_is_imported_unasked():
-    code = PRODUCT + "    import sys; print({'dpnp', 'torch', 'cupy'} & sys.modules.keys())"
+    code = PRODUCT + "    import sys\n"
+    code += "    print({'dpnp', 'torch', 'cupy', 'dask', 'jax'} & sys.modules.keys())"
     assert run_python(code).endswith("set()")
 
 

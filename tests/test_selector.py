@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 import batchlas as bl
 from batchlas import dtypes, program, selector
-from support import ALL_TYPES, AVX2, AVX512, GPUS, H100, problem
+from batchlas.targets import dense_problem
+from support import ALL_TYPES, AVX2, AVX512, GPUS, H100
 
 pytestmark = pytest.mark.deviceless
 
@@ -25,7 +26,7 @@ def launches(p, device):
 @settings(max_examples=80)
 @given(st.sampled_from([1, 7, 300, 10**5]), sizes, sizes, sizes, st.sampled_from(ALL_TYPES))
 def test_every_choice_is_legal(device, batch, m, n, k, dtype):
-    p = problem(batch if m * n < 10**7 else 1, m, min(n, 10**9 // m), k, dtype)
+    p = dense_problem(batch if m * n < 10**7 else 1, m, min(n, 10**9 // m), k, dtype)
     assert selector.choose(p, device) == selector.choose(p, device)
     for launch in launches(p, device):
         assert launch.kernel.threads <= device.max_group_size
@@ -36,21 +37,23 @@ def test_every_choice_is_legal(device, batch, m, n, k, dtype):
 
 @pytest.mark.parametrize("device", [MAX_1550, ARC], ids=lambda x: x.name)
 def test_intel_gpus_get_sensible_policies(device):
-    small = selector.choose(problem(10**6, 4, 4, 4), device).policy
+    small = selector.choose(dense_problem(10**6, 4, 4, 4), device).policy
     assert isinstance(small, bl.SmallMatrixPolicy)
     assert small.threads % 16 == 0
-    large = selector.choose(problem(8, 1024, 1024, 1024, "float16"), device).policy
+    large = selector.choose(dense_problem(8, 1024, 1024, 1024, "float16"), device).policy
     assert isinstance(large, bl.RegisterTilePolicy)
     assert large.atom is None
     assert large.threads_per_group % 16 == 0
     assert 16 <= large.thread_tile_rows * large.thread_tile_cols <= 64
-    dot = selector.choose(problem(1, 1, 1, 10**7), device)
+    dot = selector.choose(dense_problem(1, 1, 1, 10**7), device)
     assert dot.policy.lanes <= 16
     assert dot.k_batch > 1
 
 
 def test_cpu_tiles_follow_the_registers():
-    narrow, wide = (selector.choose(problem(4, 960, 960, 960), x).policy for x in (AVX2, AVX512))
+    narrow, wide = (
+        selector.choose(dense_problem(4, 960, 960, 960), x).policy for x in (AVX2, AVX512)
+    )
     assert (narrow.lanes, wide.lanes) == (8, 16)
     assert narrow.tile_rows * narrow.tile_vectors == 12
     assert 16 <= wide.tile_rows * wide.tile_vectors <= 28
@@ -58,16 +61,19 @@ def test_cpu_tiles_follow_the_registers():
 
 @pytest.mark.parametrize("size", [(2000, 2000, 2000), (10**6, 8, 8), (1, 1, 10**8)], ids=str)
 def test_a_lone_product_uses_every_core(size):
-    assert launches(problem(1, *size), AVX512)[0].groups >= AVX512.units
+    assert launches(dense_problem(1, *size), AVX512)[0].groups >= AVX512.units
 
 
 @pytest.mark.parametrize("device", [AVX2, H100], ids=lambda x: x.name)
 @pytest.mark.parametrize(
     "problems",
     [
-        [problem(1, m, 1024, 1024) for m in range(1, 900, 7)],
-        [problem(batch, 8, 8, 8) for batch in range(10**4, 10**6, 9973)],
-        [problem(1 + i % 5, 1 + i * 7 % 80, 1 + i * 13 % 80, 1 + i * 29 % 80) for i in range(300)],
+        [dense_problem(1, m, 1024, 1024) for m in range(1, 900, 7)],
+        [dense_problem(batch, 8, 8, 8) for batch in range(10**4, 10**6, 9973)],
+        [
+            dense_problem(1 + i % 5, 1 + i * 7 % 80, 1 + i * 13 % 80, 1 + i * 29 % 80)
+            for i in range(300)
+        ],
     ],
     ids=["changing M", "changing batch", "small shapes"],
 )
@@ -76,6 +82,6 @@ def test_changing_sizes_share_few_kernels(device, problems):
 
 
 def test_the_workspace_is_bounded():
-    p = problem(3, 3000, 3000, 4096)
+    p = dense_problem(3, 3000, 3000, 4096)
     built = program.build(p, bl.RegisterTilePolicy(64, 64, 16, 4), 16, H100)
     assert 0 < built.workspace_bytes <= 32 << 20

@@ -4,6 +4,7 @@ import batchlas as bl
 import support
 
 torch = pytest.importorskip("torch")
+forward_ad = torch.autograd.forward_ad
 
 
 def random(*shape, dtype=torch.float32):
@@ -39,12 +40,94 @@ def test_lazy_views_are_honoured():
     torch.testing.assert_close(bl.flatmm(negated, bl.pack(negated)), negated @ negated)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((2, 3, 4), (2, 4, 2)),
+        ((2, 1, 2, 3), (3, 3, 2)),
+        ((3,), (2, 3, 2)),
+        ((2, 2, 3), (3,)),
+        ((3,), (3,)),
+        ((0, 2, 3), (3, 2)),
+    ],
+    ids=str,
+)
+def test_gradients(shapes, dtype):
+    operands = [random(*shape, dtype=dtype).requires_grad_() for shape in shapes]
+    assert torch.autograd.gradcheck(bl.matmul, operands, check_batched_grad=False)
+    assert torch.autograd.gradgradcheck(bl.matmul, operands, fast_mode=True)
+
+
+def test_gradients_through_keywords_and_mixed_types():
+    a, b = random(2, 3, 4).requires_grad_(), random(4, 5, dtype=torch.complex64).requires_grad_()
+    policy = bl.RegisterTilePolicy(32, 32, 8, 4)
+    ours = bl.matmul(a, b, dtype="complex128", k_batch=2, policy=policy)
+    theirs = a.to(ours.dtype) @ b.to(ours.dtype)
+    gradients = (torch.autograd.grad(x.abs().sum(), (a, b)) for x in (ours, theirs))
+    torch.testing.assert_close(*gradients)
+
+
 def test_a_gradient_is_never_lost_silently():
-    a = random(3, 3).requires_grad_()
-    with torch.no_grad():
-        bl.matmul(a, a)
-    with pytest.raises(RuntimeError, match="requires grad"):
-        bl.matmul(a, a)
+    a, plain = random(3, 3).requires_grad_(), random(3, 3)
+    calls = [
+        lambda: bl.matmul(a, a, plain.clone()),
+        lambda: bl.matmul(a, a, axes=[(1, 0)] * 3),
+        lambda: bl.matmul(plain, plain, epilogue=lambda x: x + a),
+        lambda: bl.gemm(a, a),
+        lambda: bl.flatmm(a, bl.pack(plain)),
+        lambda: bl.pack(a),
+        lambda: bl.grouped_matmul([plain, a], [plain, plain]),
+        lambda: bl.plan(a, a)(a, a),
+    ]
+    for call in calls:
+        with torch.no_grad():
+            call()
+        with pytest.raises(RuntimeError, match="requires grad"):
+            call()
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(plain, plain)
+        for other in (plain, a):
+            with pytest.raises(RuntimeError, match=r"reverse mode|forward"):
+                bl.matmul(dual, other)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compile_takes_matmul_into_one_graph(dynamic):
+    def layer(product, x, w):
+        return product(x, w.mT).relu().sum(0)
+
+    x, w = random(6, 3, 4), random(5, 4).requires_grad_()
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    results = compiled(bl.matmul, x, w), layer(torch.matmul, x, w)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), w) for y in results))
+
+
+@pytest.mark.only("cpu")
+def test_compile_with_inductor_as_the_first_call():
+    code = """
+        import batchlas, torch
+        x = torch.ones(2, 3, 3)
+        print(torch.compile(lambda x: batchlas.matmul(x, x), fullgraph=True)(x).sum().item())
+    """
+    assert support.run_python(code).endswith("54.0")
+
+
+def test_compile_runs_the_other_calls_outside_its_graph():
+    x = random(4, 4)
+    w = bl.pack(x)
+
+    def layer(x):
+        return bl.gemm(bl.flatmm(x + 1, w, epilogue=bl.ops.relu), x, alpha=2) - 1
+
+    torch.testing.assert_close(torch.compile(layer, backend="eager")(x), layer(x))
+
+
+def test_the_operator_is_well_formed():
+    a, b = random(2, 3, 4).requires_grad_(), random(4, 5).requires_grad_()
+    bl.matmul(a, b)
+    torch.library.opcheck(torch.ops.batchlas.matmul, (a, b, None, "same_kind", None, None, None))
 
 
 def test_autograd_notices_an_overwritten_tensor():

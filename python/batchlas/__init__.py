@@ -1,11 +1,10 @@
 """Fast batched matrix multiplication for dpnp, NumPy, PyTorch and CuPy arrays."""
 
-from . import ops
+from . import calls, grouped, ops
 from .atoms import select_atom
 from .backends import CompileError, opencl_driver
-from .calls import flatmm, gemm, matmul
 from .device import Device
-from .grouped import grouped_matmul
+from .frontends import public
 from .plans import Plan, plan
 from .policy import (
     CpuFlatmmPolicy,
@@ -18,6 +17,7 @@ from .policy import (
     TileGemmTraits,
     WarpgroupPolicy,
 )
+from .tuner import tune
 from .weights import PackedWeights, pack
 
 __version__ = "0.1.0"
@@ -43,6 +43,13 @@ __all__ = [
     "pack",
     "plan",
     "select_atom",
+    "tune",
 ]
 
+matmul = public(calls.matmul)
+gemm = public(calls.gemm)
+flatmm = public(calls.flatmm)
+grouped_matmul = public(grouped.grouped_matmul)
+
 opencl_driver.register()
+opencl_driver.limit_threads()

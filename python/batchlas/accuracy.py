@@ -36,3 +36,14 @@ def wrong_elements(a: np.ndarray, b: np.ndarray, result: np.ndarray) -> int:
     rounding = float(stored.eps) / 2 * abs(exact) + float(stored.smallest_subnormal)
     bound = summing * (abs(a) @ abs(b)) + rounding
     return int(np.count_nonzero(~(abs(result.astype(wide) - exact) <= bound)))
+
+
+def is_close(result: np.ndarray, wanted: np.ndarray, k: int) -> bool:
+    """For what an epilogue has made of sums of `k` products, with a few roundings on the way."""
+    if not dtypes.is_inexact(result.dtype):
+        return np.array_equal(result, wanted.astype(result.dtype))
+    sums = dtypes.sum_type(result.dtype)
+    share = 3 * float(ml_dtypes.finfo(result.dtype).eps) + 8 * np.sqrt(k + 2) * np.finfo(sums).eps
+    result, wanted = (x.astype(np.result_type(sums, np.float64)) for x in (result, wanted))
+    finite = abs(wanted[np.isfinite(wanted)])
+    return np.allclose(result, wanted, share, share * finite.sum() / max(finite.size, 1), True)

@@ -4,16 +4,22 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
+import stat
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+from . import storage
+
+#: Past this size, the kernels that were used least recently make room.
+MAX_BYTES = 256 << 20
+#: A draft this old was left by a process that died.
+_ABANDONED_SECONDS = 3600
 _DIGEST_BYTES = 32
 
 
 def directory() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "batchlas")
-    return Path(os.environ.get("BATCHLAS_CACHE_DIR") or default).expanduser() / "kernels"
+    return storage.root() / "kernels"
 
 
 def header_directory() -> Path:
@@ -42,11 +48,17 @@ def _checksum(name: str, binary: bytes) -> bytes:
 
 
 def read(name: str) -> bytes | None:
-    """The entry's binary, or None if it is missing or damaged."""
+    """The entry's binary, or None if it is missing, damaged, or someone else could have made it."""
+    path = directory() / name
     try:
-        content = (directory() / name).read_bytes()
+        with path.open("rb") as file:
+            status, content = os.fstat(file.fileno()), file.read()
     except OSError:
         return None
+    if status.st_uid not in (os.geteuid(), 0) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
     binary = content[_DIGEST_BYTES:]
     return binary if content[:_DIGEST_BYTES] == _checksum(name, binary) else None
 
@@ -58,11 +70,16 @@ def fetch(name: str, build: Callable[[], bytes]) -> bytes:
 
 
 def write(name: str, binary: bytes) -> None:
-    """Readers see the whole entry or none. A full or read-only folder only costs compile time."""
-    folder = directory()
+    """A full or read-only folder only costs compile time."""
     with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as private:
-            draft = Path(private, name)
-            draft.write_bytes(_checksum(name, binary) + binary)
-            draft.replace(folder / name)
+        storage.write(directory() / name, _checksum(name, binary) + binary)
+        _trim()
+
+
+def _trim() -> None:
+    total = 0
+    for path, status in sorted(storage.files(directory()), key=lambda x: -x[1].st_mtime):
+        total += status.st_size
+        abandoned = storage.is_draft(path) and time.time() - status.st_mtime > _ABANDONED_SECONDS
+        if total > MAX_BYTES or abandoned:
+            path.unlink(missing_ok=True)

@@ -16,6 +16,13 @@ from .weights import PackedWeights
 Function = Callable[..., Any]
 
 
+def with_defaults(call: Function, keywords: dict[str, Any]) -> dict[str, Any]:
+    defaults = call.__kwdefaults__ or {}
+    if unknown := keywords.keys() - defaults.keys():
+        raise TypeError(f"{call.__name__}() takes no keyword argument {unknown.pop()!r}")
+    return defaults | keywords
+
+
 def _single(out: tuple[Any, ...]) -> Any:
     if len(out) != 1:
         raise ValueError(f"a tuple for out must hold one array, not {len(out)}")

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from . import arrays
-from .arrays import LIBRARIES
+from .arrays import LIBRARIES, dlpack
 from .executable import Executable, Request
 
 REMEMBERED_PLANS = 4096
 _plans: dict[Hashable, Executable] = {}
 _remembering = threading.Lock()
 
-#: A plan, and the arrays, addresses and scalars to run it with.
-Call = tuple[Executable, list[Any], list[int], Sequence[Any]]
+#: A plan, and the arguments of its `run`.
+Call = tuple[Executable, list[Any], list[int], Sequence[Any], bool]
 
 
 def forget_plans() -> None:
@@ -32,7 +32,7 @@ def find(
     how: tuple[Any, Any, Any],
 ) -> Call:
     """`kind(*options)` says what the call means, and `how` is its k_batch, precision and policy."""
-    library = LIBRARIES.get(type(a))
+    library, borrowed = LIBRARIES.get(type(a)), False
     if (
         library is None
         or LIBRARIES.get(type(b)) is not library
@@ -40,6 +40,7 @@ def find(
         or (extras and any(LIBRARIES.get(type(x)) is not library for x in extras))
     ):
         named = {"a": a, "b": b} | {f"array {i + 1} after them": x for i, x in enumerate(extras)}
+        borrowed = any(map(dlpack.is_foreign, named.values()))
         library, (a, b, *extras) = arrays.adopt(named, out)
     inspect = library.inspect
     (at_a, a_key), (at_b, b_key) = inspect(a), inspect(b)
@@ -60,4 +61,4 @@ def find(
             if len(_plans) >= REMEMBERED_PLANS:
                 del _plans[next(iter(_plans))]
             _plans[key] = found
-    return found, [a, b, out, *extras], addresses, scalars
+    return found, [a, b, out, *extras], addresses, scalars, borrowed

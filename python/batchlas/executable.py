@@ -1,19 +1,19 @@
 """A planned call on arrays of one shape, layout and place: what runs on every warm call."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from . import atom_check, dtypes, program, selector
+from . import atom_check, dtypes, program, selector, tuning
 from .arrays import Library
 from .backends import Queue, Runner, launcher
 from .device import Device
 from .launch import Launch
 from .layout import Layout
-from .policy import Policy
+from .policy import checked_policy
 from .problem import Buffer, Problem
+from .selector.choice import Choice
 from .semantics import Options
 
 
@@ -24,16 +24,6 @@ class Request(NamedTuple):
     k_batch: Any
     precision: Any
     policy: Any
-
-
-def _checked_k_batch(k_batch: Any) -> int | None:
-    if k_batch is None:
-        return None
-    if not hasattr(k_batch, "__index__"):
-        raise TypeError(f"k_batch must be an integer or None, not {k_batch!r}")
-    if not 1 <= k_batch <= program.MAX_K_BATCH:
-        raise ValueError(f"k_batch must be from 1 to {program.MAX_K_BATCH}, not {k_batch}")
-    return operator.index(k_batch)
 
 
 def _allows_tf32(precision: Any) -> bool:
@@ -51,8 +41,8 @@ def planned_problem(
     used = map(dtypes.real_part, (p.value, *(x.dtype for x in p.tensors)))
     if not device.has_float64 and (p.epilogue.uses_float64 or dtypes.float64 in used):
         raise TypeError(f"this product needs float64, which {device.name} lacks")
-    if not isinstance(request.policy, Policy | None):
-        raise TypeError(f"policy must be one of batchlas's policies, not {request.policy!r}")
+    if request.policy is not None:
+        checked_policy(request.policy)
     return p, product.result
 
 
@@ -72,26 +62,23 @@ class Executable:
             for buffer, x in enumerate(extras, Buffer.EXTRA)
         }
         out_layout = None if out is None else library.layout(out, "the output")
-        self._library, self._queue = library, library.queue(arrays)
+        self.library, self._queue = library, library.queue(arrays)
         self.device = self._queue.device
 
         a_layout, b_layout, *further = inputs.values()
         layouts = (a_layout, b_layout, out_layout, *further)
-        self.problem, self.result = planned_problem(layouts, request, self.device)
-        k_batch = _checked_k_batch(request.k_batch)
-        self.choice = selector.choose(self.problem, self.device, request.policy, k_batch)
-        self.program = self._build(overlapping=False)
+        p, self.result = planned_problem(layouts, request, self.device)
+        #: In the order of `Buffer`.
+        self.layouts = (a_layout, b_layout, self.result, *further)
+        k_batch = program.checked_k_batch(request.k_batch)
+        self.problem, self.request = p, request._replace(k_batch=k_batch)
+        tuned = tuning.recall(p, self.device, k_batch) if request.policy is None else None
+        self.choice = tuned or selector.choose(p, self.device, request.policy, k_batch)
+        self.program = self._build(self.choice)
 
         self._allocate = library.allocator(arrays, self.result) if out is None else None
-        # Allocators remember only where arrays are, so a plan keeps no array alive.
-        self._scratch = {
-            size: library.allocator(arrays, Layout.fresh((size,), dtypes.uint8))
-            for size in (
-                0,
-                self.program.workspace_bytes,
-                self.problem.outputs * self.problem.c.size,
-            )
-        }
+        # An array of no size says where to allocate, so a plan keeps no memory alive.
+        self._like = library.allocator(arrays, Layout.fresh((0,), dtypes.uint8))()[0]
         # The output overlaps an input if the distance between their addresses is in its range.
         # An epilogue may read the output itself, since each element is read before it is written.
         out_low, out_high = self.result.span
@@ -101,21 +88,26 @@ class Executable:
             if buffer < Buffer.EXTRA or x != out_layout
         ]
 
-    def _build(self, overlapping: bool) -> program.Program:
-        policy, k_batch = self.choice.policy, self.choice.k_batch
+    def _build(self, choice: Choice, overlapping: bool = False) -> program.Program:
+        policy, k_batch = choice.policy, choice.k_batch
         return program.build(self.problem, policy, k_batch, self.device, overlapping=overlapping)
 
-    def _runner(self, steps: program.Program) -> Runner:
+    def runner(self, choice: Choice, overlapping: bool = False) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
-        check_atoms(steps.launches, self._library, self._scratch[0]()[0], self._queue)
+        planned = choice is self.choice and not overlapping
+        steps = self.program if planned else self._build(choice, overlapping)
+        check_atoms(steps.launches, self.library, self._like, self._queue)
         launches = [launcher(self._queue, launch) for launch in steps.launches]
-        sizes = (steps.workspace_bytes, steps.spare_out_bytes)
-        if len(launches) == 1 and not any(sizes):
+        scratch = [
+            size and self.library.allocator([self._like], Layout.fresh((size,), dtypes.uint8))
+            for size in (steps.workspace_bytes, steps.spare_out_bytes)
+        ]
+        if len(launches) == 1 and not any(scratch):
             return launches[0]
 
         def run(addresses: Sequence[int], scalars: bytes, arrays: Sequence[Any]) -> None:
-            for size in sizes:
-                array, address = self._scratch[size]() if size else (None, 0)
+            for allocate in scratch:
+                array, address = allocate() if allocate else (None, 0)
                 arrays, addresses = (*arrays, array), (*addresses, address)
             for launch in launches:
                 launch(addresses, scalars, arrays)
@@ -124,22 +116,24 @@ class Executable:
 
     @cached_property
     def _run(self) -> Runner:
-        return self._runner(self.program)
+        return self.runner(self.choice)
 
     @cached_property
     def _run_overlapping(self) -> Runner:
-        return self._runner(self._build(overlapping=True))
+        return self.runner(self.choice, overlapping=True)
 
-    def run(self, arrays: list[Any], addresses: list[int], scalars: Sequence[Any]) -> Any:
+    def run(
+        self, arrays: list[Any], addresses: list[int], scalars: Sequence[Any], borrowed: bool
+    ) -> Any:
         """Runs on arrays like those it was planned for. Both lists are in the order of `Buffer`."""
         packed = self.problem.epilogue.packed(scalars) if scalars else b""
-        given = self._allocate is None
+        given, overlapping = self._allocate is None, False
         if self._allocate is not None:
             arrays[2], addresses[2] = self._allocate()
         else:
             for buffer, low, high in self._overlaps:
-                if low < addresses[2] - addresses[buffer] < high:
-                    self._run_overlapping(addresses, packed, arrays)
-                    return self._library.finish(arrays[2], given)
-        self._run(addresses, packed, arrays)
-        return self._library.finish(arrays[2], given)
+                overlapping = overlapping or low < addresses[2] - addresses[buffer] < high
+        (self._run_overlapping if overlapping else self._run)(addresses, packed, arrays)
+        if borrowed:  # its owner does not know our stream, and may reuse the memory at any time
+            self.library.wait(self._like)
+        return self.library.finish(arrays[2], given)

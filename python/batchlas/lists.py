@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .arithmetic import power_of_two_in
-from .arrays import Library, library_of
+from .arrays import LIBRARIES, Library
 from .layout import Layout
 from .problem import WIDEST_ACCESS, Buffer, Operand
 
@@ -77,7 +77,7 @@ class Matrices:
 def survey(library: Library, arrays: Sequence[Any], like: Any, name: str) -> Matrices:
     """Refuses arrays that differ in type, or that are not where `like` is."""
     for kind in set(map(type, arrays)):
-        if library_of(next(x for x in arrays if type(x) is kind)) is not library:
+        if LIBRARIES[kind] is not library:
             raise TypeError(f"arrays must come from one library, but {name} has a {kind.__name__}")
     addresses, kinds, samples = library.classify(arrays)
     library.queue([like, *samples])

@@ -13,13 +13,6 @@ from .policy import Policy
 from .ragged import ListProduct
 
 
-def _with_defaults(call: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    defaults = call.__kwdefaults__ or {}
-    if unknown := keywords.keys() - defaults.keys():
-        raise TypeError(f"{call.__name__}() takes no keyword argument {unknown.pop()!r}")
-    return defaults | keywords
-
-
 class Plan:
     """What a product of some arrays would do. Print it to see why, and call it to do that."""
 
@@ -61,13 +54,17 @@ def _renewed(keywords: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return keywords | given
 
 
+def is_list(a: Any) -> bool:
+    return isinstance(a, list | tuple) and len(a) > 0 and getattr(a[0], "ndim", 0) == 2
+
+
 def finder(b: Any, keywords: dict[str, Any]) -> tuple[Callable[..., Call], dict[str, Any]]:
     """The `find_` function for a product of arrays, and all of its keywords."""
     if keywords.get("group_sizes") is not None:
-        return grouped.find_row_groups, _with_defaults(grouped.grouped_matmul, keywords)
+        return grouped.find_row_groups, calls.with_defaults(grouped.grouped_matmul, keywords)
     if calls.is_packed(b):
-        return calls.find_flatmm, _with_defaults(calls.flatmm, keywords)
-    return calls.find_matmul, _with_defaults(calls.matmul, keywords)
+        return calls.find_flatmm, calls.with_defaults(calls.flatmm, keywords)
+    return calls.find_matmul, calls.with_defaults(calls.matmul, keywords)
 
 
 class _ArrayPlan(Plan):
@@ -98,7 +95,7 @@ class _ListPlan(Plan):
     """It holds the arrays of its last call, and runs on those again if it is given none."""
 
     def __init__(self, a: Any, b: Any, out: Any, keywords: dict[str, Any]) -> None:
-        self._keywords = _with_defaults(grouped.grouped_matmul, keywords)
+        self._keywords = calls.with_defaults(grouped.grouped_matmul, keywords)
         del self._keywords["group_sizes"]
         tensors, _, self._request = grouped.list_arguments(a, b, out, **self._keywords)
         self._planned = ListProduct(a, b, out, tensors, self._request)
@@ -124,5 +121,4 @@ def plan(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Plan:
     It is `flatmm` if `b` is packed, `grouped_matmul` for lists of matrices or with `group_sizes`,
     and else `matmul`.
     """
-    is_list = isinstance(a, list | tuple) and len(a) > 0 and getattr(a[0], "ndim", 0) == 2
-    return (_ListPlan if is_list else _ArrayPlan)(a, b, out, keywords)
+    return (_ListPlan if is_list(a) else _ArrayPlan)(a, b, out, keywords)

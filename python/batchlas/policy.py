@@ -2,8 +2,8 @@
 
 import operator
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields
+from typing import Any, ClassVar, get_args
 
 from .atoms import ATOMS, VECTOR_ATOMS
 
@@ -373,3 +373,22 @@ PackedPolicy = FlatmmPolicy | CpuFlatmmPolicy
 Policy = (
     RegisterTilePolicy | SmallMatrixPolicy | WarpgroupPolicy | DotPolicy | CpuPolicy | PackedPolicy
 )
+
+
+def checked_policy(policy: Any) -> Policy:
+    if not isinstance(policy, Policy):
+        raise TypeError(f"policy must be one of batchlas's policies, not {policy!r}")
+    return policy
+
+
+def policy_to_fields(policy: Policy) -> dict[str, Any]:
+    """In JSON's types."""
+    return {"kind": type(checked_policy(policy)).__name__, **asdict(policy)}
+
+
+def policy_from_fields(stored: dict[str, Any]) -> Policy:
+    members = dict(stored)
+    kind = {kind.__name__: kind for kind in get_args(Policy)}[members.pop("kind")]
+    if members.get("traits") is not None:
+        members["traits"] = TileGemmTraits(**members["traits"])
+    return checked_policy(kind(**members))

@@ -1,7 +1,9 @@
 """The launches that solve a problem: one as a rule, more for split-K or an overlapping output."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from . import dtypes, mainloops
 from .arithmetic import ceil_div, round_up
@@ -22,6 +24,16 @@ class Program:
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0
     spare_out_bytes: int = 0
+
+
+def checked_k_batch(k_batch: Any) -> int | None:
+    if k_batch is None:
+        return None
+    if not hasattr(k_batch, "__index__"):
+        raise TypeError(f"k_batch must be an integer or None, not {k_batch!r}")
+    if not 1 <= k_batch <= MAX_K_BATCH:
+        raise ValueError(f"k_batch must be from 1 to {MAX_K_BATCH}, not {k_batch}")
+    return operator.index(k_batch)
 
 
 def slice_depth(k: int, k_batch: int) -> int:

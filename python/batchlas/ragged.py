@@ -10,6 +10,7 @@ import numpy as np
 
 from . import arrays, lists, selector
 from .arithmetic import next_power_of_two
+from .arrays import dlpack
 from .backends import Runner, launcher
 from .device import Device
 from .executable import Request, check_atoms, planned_problem
@@ -81,8 +82,10 @@ class ListProduct:
         for name, x in (("b", b), ("out", out), *(("an epilogue's list", x) for x in tensors)):
             if isinstance(x, list | tuple) and len(x) != len(a):
                 raise ValueError(f"a has {len(a)} matrices, but {name} has {len(x)}")
-        self.arrays: list[Any] = [list(a), list(b), out and list(out)]
-        self.arrays += [list(x) if isinstance(x, list | tuple) else [x] for x in tensors]
+        given_arrays = [a, b, *(x if isinstance(x, list | tuple) else [x] for x in tensors)]
+        self._borrowed = any(dlpack.is_foreign(x[0]) for x in given_arrays)
+        a, b, *each = map(arrays.adopt_each, given_arrays, ("a", "b", *["args"] * len(tensors)))
+        self.arrays: list[Any] = [a, b, out and arrays.adopt_each(out, "out", written=True), *each]
         self._like = like = a[0]
         self._library = library = arrays.library_of(like)
         self._queue = library.queue([like])
@@ -164,6 +167,8 @@ class ListProduct:
         if self.launch.groups:
             run, table, at_table = self._loaded
             run([*addresses, at_table], packed, (self.arrays, table, whole))
+        if self._borrowed:
+            self._library.wait(self._like)
         if self._stacks:
             results = self._stacks.cut(self._library, whole)
             if out is None:

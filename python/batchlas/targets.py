@@ -1,6 +1,15 @@
-"""A typical GPU of each architecture, for planning and compiling without one."""
+"""A typical GPU of each architecture, and problems with no arrays: for work without a device."""
 
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
 from .device import Device
+from .layout import Layout
+from .packing import Packing
+from .problem import Problem
+from .semantics import FlatmmOptions, MatmulOptions
 
 
 def _nvidia(name: str, arch: str, units: int, lds_kib: int, l2_mib: int) -> Device:
@@ -26,3 +35,24 @@ TARGETS = {
         _amd("RX 9070 XT", "gfx1201", 32, 64, 8),
     )
 }
+
+
+def dense_problem(batch: int, m: int, n: int, k: int, dtype: Any = "float32") -> Problem:
+    a, b = (Layout.fresh((batch, *shape), np.dtype(dtype)) for shape in ((m, k), (k, n)))
+    return MatmulOptions().product(a, b, None).problem
+
+
+def packed_problem(
+    m: int,
+    n: int,
+    k: int,
+    dtype: Any = "bfloat16",
+    weights: Any = None,
+    group_size: int | None = None,
+) -> Problem:
+    """With a `group_size`, integer weights have scales."""
+    a = Layout.fresh((m, k), np.dtype(dtype))
+    stored = a.dtype if weights is None else np.dtype(weights)
+    scales = a.dtype if dtypes.is_inexact(a.dtype) else dtypes.float32
+    packing = Packing(stored, scales, group_size) if group_size else Packing(stored)
+    return FlatmmOptions(None, packing, (k, n), 1, None).product(a, a, None).problem

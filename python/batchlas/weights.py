@@ -8,6 +8,7 @@ import numpy as np
 
 from . import arrays, dtypes
 from .arithmetic import ceil_div
+from .arrays import dlpack
 from .backends import launcher
 from .dtypes import DType
 from .layout import Layout
@@ -170,6 +171,7 @@ def pack(
     nothing is quantised. `scales` multiplies integer weights, by column with shape (N,), or by
     groups of rows with shape (..., K / group_size, N).
     """
+    borrowed = dlpack.is_foreign(b) or dlpack.is_foreign(scales)
     library, (b, *factors) = arrays.adopt({"b": b} | ({} if scales is None else {"scales": scales}))
     b, *factors = (
         x.resolve_neg() if library.layout(x, "an array").negative else x for x in (b, *factors)
@@ -203,4 +205,6 @@ def pack(
     size = math.prod(batch) * packing.matrix_bytes(k, n)
     weights = PackedWeights(arrays.aligned_bytes(library, [b], size), packing, plain.shape)
     weights._transfer(library, b, scales, unpack=False)
+    if borrowed:
+        library.wait(b)
     return weights

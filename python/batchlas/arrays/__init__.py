@@ -9,9 +9,7 @@ import numpy as np
 from .. import dtypes
 from ..backends import Queue
 from ..layout import Layout
-
-#: The top-level module that defines an array type, and the module here that handles it.
-_HANDLERS = {"numpy": "numpy", "dpnp": "dpnp", "torch": "torch", "cupy": "cupy"}
+from . import dlpack
 
 #: Makes a new array, and returns it with its address.
 Allocator = Callable[[], tuple[Any, int]]
@@ -49,6 +47,9 @@ class Library(Protocol):
     def written(self, arrays: Sequence[Any]) -> None:
         """Says that a kernel has changed these arrays."""
 
+    def wait(self, like: Any) -> None:
+        """Returns when the work that is queued where `like` is has been done."""
+
     def to_numpy(self, array: Any) -> np.ndarray:
         """Its values on the host, once they are ready."""
 
@@ -63,17 +64,17 @@ class Library(Protocol):
 LIBRARIES: dict[type, Library] = {}
 
 
-def _handler(array: Any) -> str | None:
-    roots = (base.__module__.partition(".")[0] for base in type(array).__mro__)
-    return next((_HANDLERS[root] for root in roots if root in _HANDLERS), None)
-
-
 def adopt(inputs: dict[str, Any], out: Any = None) -> tuple[Library, list[Any]]:
     """The arrays' one library, and the inputs as its arrays: lists and numbers become NumPy's."""
     plain = list | tuple | int | float | complex | np.generic
     inputs = {name: np.asarray(x) if isinstance(x, plain) else x for name, x in inputs.items()}
+    if dlpack.is_foreign(out):
+        raise TypeError("DLPack arrays of other libraries may be inputs, but not the output")
+    for name in [name for name, x in inputs.items() if dlpack.is_foreign(x)]:
+        present = filter(None, map(dlpack.native_library, (out, *inputs.values())))
+        inputs[name] = dlpack.borrowed(inputs[name], name, next(present, None))
     named = inputs if out is None else inputs | {"the output": out}
-    handlers = {_handler(x) for x in named.values()}
+    handlers = set(map(dlpack.native_library, named.values()))
     if len(handlers) == 1 and None not in handlers:
         module = importlib.import_module(f"{__name__}.{handlers.pop()}")
         if all(isinstance(x, module.ARRAY_TYPES) for x in named.values()):
@@ -89,6 +90,15 @@ def adopt(inputs: dict[str, Any], out: Any = None) -> tuple[Library, list[Any]]:
 
 def library_of(array: Any) -> Library:
     return LIBRARIES.get(type(array)) or adopt({"the array": array})[0]
+
+
+def adopt_each(items: Sequence[Any], name: str, written: bool = False) -> list[Any]:
+    """Every item as an array of one of the libraries."""
+    if LIBRARIES.keys() >= set(map(type, items)):
+        return list(items)
+    if written:
+        return [adopt({}, x) and x for x in items]
+    return [x if type(x) in LIBRARIES else adopt({f"an item of {name}": x})[1][0] for x in items]
 
 
 def aligned_bytes(library: Library, arrays: Sequence[Any], size: int) -> Any:

@@ -64,6 +64,10 @@ def written(arrays: Sequence[Any]) -> None:
     pass
 
 
+def wait(like: Any) -> None:
+    cupy.cuda.get_current_stream(like.device.id).synchronize()
+
+
 def to_numpy(array: Any) -> np.ndarray:
     return np.asarray(array.get())
 

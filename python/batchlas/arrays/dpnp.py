@@ -90,6 +90,10 @@ def written(arrays: Sequence[Any]) -> None:
     pass
 
 
+def wait(like: Any) -> None:
+    like.sycl_queue.wait()
+
+
 def to_numpy(array: Any) -> np.ndarray:
     return np.asarray(dpnp.asnumpy(array))
 

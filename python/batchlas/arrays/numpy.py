@@ -66,6 +66,10 @@ def written(arrays: Sequence[Any]) -> None:
     pass
 
 
+def wait(like: Any) -> None:
+    pass
+
+
 def to_numpy(array: Any) -> np.ndarray:
     return np.asarray(array)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from .. import dtypes
 from ..backends import Queue, gpu_queue
@@ -19,7 +20,13 @@ FIXED_IN_PLACE = False
 TORCH_TYPES = {
     dtype: getattr(torch, dtype.name) for dtype in dtypes.KERNEL_NAMES if dtype != dtypes.int4
 }
-_OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
+OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
+
+
+def _needs_gradient(tensor: Any) -> bool:
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        return True
+    return bool(tensor.requires_grad and torch.is_grad_enabled())
 
 
 def inspect(tensor: Any) -> tuple[int, Hashable]:
@@ -34,20 +41,20 @@ def inspect(tensor: Any) -> tuple[int, Hashable]:
         tensor.device,
         tensor.is_conj(),
         tensor.is_neg(),
-        tensor.requires_grad and torch.is_grad_enabled(),
+        _needs_gradient(tensor),
         address & 15,
     )
 
 
 def layout(tensor: Any, name: str) -> Layout:
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if _needs_gradient(tensor):
         raise RuntimeError(
-            f"{name} requires grad, and batchlas has no gradient rule: "
-            "detach() it or call under torch.no_grad()"
+            f"{name} requires grad, but only matmul has a gradient rule: in reverse mode, and "
+            "without out, axes, order or an epilogue. detach() it or call under torch.no_grad()"
         )
-    if tensor.dtype not in _OUR_TYPES:
+    if tensor.dtype not in OUR_TYPES:
         raise TypeError(f"{name} has type {tensor.dtype}, which batchlas cannot multiply")
-    shape, dtype = tuple(tensor.shape), _OUR_TYPES[tensor.dtype]
+    shape, dtype = tuple(tensor.shape), OUR_TYPES[tensor.dtype]
     if tensor.numel() and not tensor.data_ptr():
         raise TypeError(f"{name} has no memory of its own")
     return Layout(
@@ -94,12 +101,9 @@ def finish(result: Any, given: bool) -> Any:
 
 def classify(arrays: Sequence[Any]) -> Classes:
     Tensor = torch.Tensor
-    facts = (
-        attrgetter("shape", "dtype", "device", "requires_grad"),
-        Tensor.stride,
-        Tensor.is_conj,
-        Tensor.is_neg,
-    )
+    facts = [attrgetter("shape", "dtype", "device", "requires_grad"), Tensor.stride, Tensor.is_neg]
+    facts += [Tensor.is_conj] * arrays[0].is_complex()
+    facts += [_needs_gradient] * (forward_ad._current_level >= 0)
     keys = zip(*(map(fact, arrays) for fact in facts), strict=True)
     return classes_by(map(Tensor.data_ptr, arrays), keys, arrays)
 
@@ -111,6 +115,11 @@ def unstack(array: Any) -> Sequence[Any]:
 def written(arrays: Sequence[Any]) -> None:
     # Lets autograd notice that a tensor it saved has changed.
     torch.autograd.graph.increment_version(arrays)
+
+
+def wait(like: Any) -> None:
+    if like.is_cuda:
+        torch.cuda.current_stream(like.device).synchronize()
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

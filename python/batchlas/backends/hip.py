@@ -85,8 +85,10 @@ def _clang_version() -> str:
     return str(re.findall(r"clang (\d.*)", log)[0])
 
 
-def build(kernel: Kernel, device: Device) -> Compiled:
-    """The kernel's code object. This needs no GPU."""
+def build(kernel: Kernel, device: Device, clang: str | None = None) -> Compiled:
+    """The kernel's code object, from hipRTC or the program `clang`. This needs no GPU."""
+    if clang:
+        return _build_with_clang(kernel, device, clang)
     if device.arch == "gfx950" and int(_clang_version().split(".")[0]) < FIRST_CLANG_WITH_GFX950:
         raise RuntimeError("hipRTC needs ROCm 7 for gfx950; `batchlas compile` can use --clang")
     binary, log = _run_hiprtc(kernel.source, _options(kernel, device))
@@ -95,20 +97,10 @@ def build(kernel: Kernel, device: Device) -> Compiled:
     return _compiled(binary, log)
 
 
-def build_with_clang(kernel: Kernel, device: Device, clang: str) -> Compiled:
-    """The same without ROCm, and so without its mathematical functions."""
-    bare = [
-        "-x",
-        "hip",
-        "--cuda-device-only",
-        "--no-gpu-bundle-output",
-        "-nogpulib",
-        "-nogpuinc",
-        "-",
-        "-o",
-        "-",
-    ]
-    command = [clang, *_options(kernel, device), *bare]
+def _build_with_clang(kernel: Kernel, device: Device, clang: str) -> Compiled:
+    """Without ROCm, and so without its mathematical functions."""
+    bare = "-x hip --cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc - -o -"
+    command = [clang, *_options(kernel, device), *bare.split()]
     done = subprocess.run(command, input=kernel.source.encode(), capture_output=True, check=False)
     if done.returncode:
         raise CompileError(device, kernel.source, done.stderr.decode() or "no message")

@@ -12,7 +12,7 @@ from typing import Any
 from .. import cache
 from ..device import Device
 from ..launch import KERNEL_NAME, Kernel, Launch
-from . import LOADED_KERNELS, CompileError, Launcher
+from . import LOADED_KERNELS, CompileError, Launcher, opencl_driver
 
 try:
     import dpctl
@@ -49,10 +49,11 @@ def describe(device: dpctl.SyclDevice) -> Device:
     arch = "x86" if cpu else "intel"
     if device.backend == dpctl.backend_type.hip:
         arch = _sycl.architecture(device).removeprefix("amd_gpu_")
+    units = max(device.max_compute_units // (_XE_VECTOR_ENGINES if arch == "intel" else 1), 1)
     return Device(
         name=device.name.strip(),
         arch=arch,
-        units=max(device.max_compute_units // (_XE_VECTOR_ENGINES if arch == "intel" else 1), 1),
+        units=opencl_driver.threads(units) if cpu else units,
         wave_sizes=tuple(device.sub_group_sizes),
         max_group_size=device.max_work_group_size,
         lds_bytes=device.local_mem_size,

@@ -1,4 +1,4 @@
-"""The array libraries, as the benchmark uses them: to hold data, and as peers."""
+"""The array libraries, as the command line uses them: to hold data, and as peers."""
 
 import importlib
 import math
@@ -9,121 +9,127 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from .. import arrays
 
+#: "gpu" is SYCL's, and "cuda" is PyTorch's or CuPy's, from NVIDIA or AMD.
 DEVICES = ("cpu", "gpu", "cuda")
+
+Run = Callable[[], Any]
 
 
 class Library:
     """NumPy, and what the others have in common with it."""
 
     name = "numpy"
+    #: The module that has `erf`.
+    special = "scipy.special"
 
-    def __init__(self) -> None:
+    def __init__(self, **place: Any) -> None:
         self.module: Any = importlib.import_module(self.name)
+        self.like = self.module.zeros((1, 1), dtype=self.module.float32, **place)
+        self._handler = arrays.library_of(self.like)
 
     def upload(self, values: np.ndarray) -> Any:
-        return values
+        return self._handler.from_numpy(np.ascontiguousarray(values), self.like)
 
     def download(self, array: Any) -> np.ndarray:
-        return np.asarray(array)
+        return self._handler.to_numpy(array)
 
     def wait(self) -> None:
-        pass
+        self._handler.wait(self.like)
 
     def filled(self, shape: tuple[int, ...], pattern: np.ndarray) -> Any:
         """A new array in which `pattern` repeats."""
         count = math.prod(shape)
-        pattern = pattern[:count]
-        return self.module.tile(self.upload(pattern), (-(-count // len(pattern)),))[:count].reshape(
-            shape
-        )
-
-    def matmul(self, a: Any, b: Any, out: Any) -> None:
-        self.module.matmul(a, b, out=out)
+        repeats = -(-count // len(pattern))
+        return self.module.tile(self.upload(pattern[:count]), (repeats,))[:count].reshape(shape)
 
     def copy(self, source: Any, target: Any) -> None:
         threads = len(os.sched_getaffinity(0))
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(np.copyto, *(np.array_split(x, threads) for x in (target, source))))
 
+    def replayed(self, run: Run) -> Run:
+        """The same work without the time that launching takes, where that can be had."""
+        return run
+
+    def gemm(self, a: Any, b: Any, c: Any, beta: float) -> Any:
+        c *= beta
+        c += self.module.matmul(a, b)
+        return c
+
+    def gelu(self, x: Any) -> Any:
+        """In place."""
+        half = x * 0.5
+        x *= math.sqrt(0.5)
+        importlib.import_module(self.special).erf(x, out=x)
+        x += 1
+        x *= half
+        return x
+
+    def silu(self, x: Any) -> Any:
+        return x / (1 + self.module.exp(-x))
+
 
 class Dpnp(Library):
-    name = "dpnp"
-
-    def __init__(self, device: str) -> None:
-        super().__init__()
-        self._queue = self.module.empty(0, device=device).sycl_queue
-
-    def upload(self, values: np.ndarray) -> Any:
-        if values.dtype == dtypes.bfloat16:
-            raise TypeError("dpnp has no bfloat16")
-        return self.module.asarray(values, sycl_queue=self._queue)
-
-    def download(self, array: Any) -> np.ndarray:
-        return np.asarray(array.asnumpy())
-
-    def wait(self) -> None:
-        self._queue.wait()
+    name, special = "dpnp", "dpnp.scipy.special"
 
     def copy(self, source: Any, target: Any) -> None:
         target[...] = source
+
+
+class Cupy(Library):
+    name, special = "cupy", "cupyx.scipy.special"
+
+    def copy(self, source: Any, target: Any) -> None:
+        target[...] = source
+
+    def replayed(self, run: Run) -> Run:
+        raise TypeError("CuPy cannot capture its products in a graph")
 
 
 class Torch(Library):
     name = "torch"
 
     def __init__(self, device: str) -> None:
-        super().__init__()
-        self._device = device
-        if device == "cuda" and not self.module.cuda.is_available():
-            raise RuntimeError("PyTorch sees no CUDA device")
+        super().__init__(device=device)
         # Equal precision: by default cuBLAS may add split-K slices in 16 bits.
         self.module.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         self.module.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
-    def upload(self, values: np.ndarray) -> Any:
-        raw = self.module.from_numpy(values.view(np.uint8)).to(self._device)
-        return raw.view(getattr(self.module, values.dtype.name))
-
-    def download(self, array: Any) -> np.ndarray:
-        if array.dtype == self.module.bfloat16:
-            return np.asarray(array.cpu().view(self.module.int16).numpy().view(dtypes.bfloat16))
-        return np.asarray(array.cpu().numpy())
-
-    def wait(self) -> None:
-        if self._device == "cuda":
-            self.module.cuda.synchronize()
-
     def copy(self, source: Any, target: Any) -> None:
         target.copy_(source)
 
+    def replayed(self, run: Run) -> Run:
+        if not self.like.is_cuda:
+            return run
+        run()
+        graph = self.module.cuda.CUDAGraph()
+        with self.module.cuda.graph(graph):
+            result = run()
+        return lambda: graph.replay() or result
 
-class Cupy(Library):
-    name = "cupy"
+    def gemm(self, a: Any, b: Any, c: Any, beta: float) -> Any:
+        if c.ndim != 3:
+            return super().gemm(a, b, c, beta)
+        return c.baddbmm_(a.expand(len(c), -1, -1), b.expand(len(c), -1, -1), beta=beta)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.wait()
+    def gelu(self, x: Any) -> Any:
+        return self.module.ops.aten.gelu_(x)
 
-    def upload(self, values: np.ndarray) -> Any:
-        return self.module.asarray(values)
-
-    def download(self, array: Any) -> np.ndarray:
-        return np.asarray(array.get())
-
-    def wait(self) -> None:
-        self.module.cuda.runtime.deviceSynchronize()
-
-    def copy(self, source: Any, target: Any) -> None:
-        target[...] = source
+    def silu(self, x: Any) -> Any:
+        return self.module.nn.functional.silu(x, inplace=True)
 
 
 def installed(device: str) -> list[Library]:
     """The libraries that can use the device, with the one that batchlas prefers first."""
     makers: dict[str, dict[str, Callable[[], Library]]] = {
-        "cpu": {"dpnp": lambda: Dpnp("cpu"), "numpy": Library, "torch": lambda: Torch("cpu")},
-        "gpu": {"dpnp": lambda: Dpnp("gpu")},
+        "cpu": {
+            "dpnp": lambda: Dpnp(device="cpu"),
+            "numpy": Library,
+            "torch": lambda: Torch("cpu"),
+        },
+        "gpu": {"dpnp": lambda: Dpnp(device="gpu")},
         "cuda": {"torch": lambda: Torch("cuda"), "cupy": Cupy},
     }
     found, causes = [], []

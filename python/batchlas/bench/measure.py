@@ -1,24 +1,21 @@
 """Times one case: batchlas and each peer in turn, on the same values, with every result checked."""
 
-import functools
 import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from .. import accuracy, calls, dtypes, plans
+from .. import plans
+from .batches import Batch
 from .cases import Case
-from .libraries import Library
+from .layers import Layers
+from .libraries import Library, Run
+from .ragged import Experts, Lists
+from .workload import Workload
 
 OURS = "batchlas"
-#: A prime, so that no two matrices of a batch hold the same values.
-PATTERN_LENGTH = 1_000_003
-#: Multiply-adds in each sample that is checked.
-CHECKED_PRODUCTS = 5_000_000
 #: OpenMP and OpenBLAS threads spin for up to 0.2 s after their work, and would slow the next.
 SETTLE_SECONDS = 0.25
 #: Asynchronous calls are queued for this long, so that one wait is a small part of the time.
@@ -26,18 +23,23 @@ SAMPLE_SECONDS = 0.005
 #: A peer this many times slower than the best on a sample, and slow outright, runs only the sample.
 HOPELESS_RATIO, HOPELESS_SECONDS = 3, 0.5
 
-Multiply = Callable[[Any, Any, Any], Any]
+WORKLOADS: dict[str, type[Workload]] = {
+    **dict.fromkeys(("matmul", "gemm", "gelu"), Batch),
+    **dict.fromkeys(("flatmm", "gated"), Layers),
+    **dict.fromkeys(("experts", "packed-experts"), Experts),
+    **dict.fromkeys(("lists", "planned-lists"), Lists),
+}
 
 
 class WrongResultError(RuntimeError):
     pass
 
 
-@dataclass(frozen=True)
-class Contender:
+class Contender(NamedTuple):
     name: str
     library: Library
-    multiply: Multiply
+    #: Its ways to do a workload. It raises TypeError if it has none.
+    runs: Callable[[Workload], list[Run]]
 
 
 @dataclass
@@ -53,61 +55,27 @@ class Timing:
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-@functools.lru_cache(2)
-def _pattern(dtype: dtypes.DType, seed: int) -> np.ndarray:
-    values = accuracy.random_values(np.random.default_rng(seed), PATTERN_LENGTH, dtype)
-    # Some peers multiply integers as floats, which is right only while nothing wraps.
-    if dtype.kind in "iu":
-        values %= 2 if dtype.itemsize <= 2 else 50
-    return values
-
-
-def operands(case: Case, library: Library, total_bytes: int) -> tuple[Any, Any, Any]:
-    a, b, c = case.storage(total_bytes)
-    storage = (library.filled(shape, _pattern(case.dtype, i)) for i, shape in enumerate((a, b)))
-    return (*case.views(*storage), library.filled(c, _pattern(case.dtype, 0)))
-
-
-def _part(arrays: tuple[Any, Any, Any], items: slice, rows: slice) -> tuple[Any, Any, Any]:
-    """A range of the first batch axis and of the rows."""
-    a, b, c = (x[items] if x.ndim == arrays[2].ndim and len(x) > 1 else x for x in arrays)
-    return a[..., rows, :], b, c[..., rows, :]
-
-
-def _is_right(contender: Contender, arrays: tuple[Any, Any, Any], dtype: dtypes.DType) -> bool:
-    """Runs into a poisoned output, and compares its start, middle and end with float64 NumPy."""
-    library, (a, _, c) = contender.library, arrays
-    c[...] = math.nan if dtypes.is_inexact(dtype) else 1
-    contender.multiply(*arrays)
-    library.wait()
-    if dtypes.is_inexact(dtype) and bool(library.module.isnan(c).any()):
-        return False
-    k = a.shape[-1]
-    count = max(CHECKED_PRODUCTS // (math.prod(c.shape[1:]) * max(k, 50)), 1)
-    rows = slice(None, None, math.prod(c.shape[1:]) * k // CHECKED_PRODUCTS | 1)
-    for first in {0, len(c) // 2, max(len(c) - count, 0)}:
-        part = _part(arrays, slice(first, first + count), rows)
-        if accuracy.wrong_elements(*map(library.download, part)):
-            return False
-    return True
-
-
-def seconds_for(action: Callable[[], Any], library: Library, repeats: int = 1) -> float:
+def seconds_for(run: Run, library: Library, repeats: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
-        action()
+        run()
     library.wait()
     return (time.perf_counter() - start) / repeats
 
 
-def _projected(contender: Contender, arrays: tuple[Any, Any, Any]) -> float:
-    """The time for the whole, from about a thirtieth of it."""
-    c = arrays[2]
-    rows = c.shape[-2] if len(c) >= 30 else -(-c.shape[-2] * len(c) // 30)
-    part = _part(arrays, slice(-(-len(c) // 30)), slice(rows))
-    action = functools.partial(contender.multiply, *part)
-    seconds = min(seconds_for(action, contender.library) for _ in range(2))
-    return seconds * math.prod(c.shape) / math.prod(part[2].shape)
+def _projected(peer: Contender, workload: Workload) -> float:
+    sample, factor = workload.sample()
+    return factor * min(seconds_for(run, peer.library) for run in 2 * peer.runs(sample))
+
+
+def _turn(run: Run, library: Library) -> float:
+    # The first run wakes the threads. It counts only if it is too long for that to matter.
+    first = seconds_for(run, library)
+    repeats, runs = (
+        math.ceil(SAMPLE_SECONDS / first),
+        0 if first > 0.2 else 3 if first < 0.05 else 1,
+    )
+    return min((seconds_for(run, library, repeats) for _ in range(runs)), default=first)
 
 
 def measure(
@@ -117,52 +85,48 @@ def measure(
     rounds: int,
     references: Sequence[Contender] = (),
 ) -> Timing:
-    """batchlas uses the first library that has the type. `references` are timed like peers."""
+    """batchlas uses the first library that can hold the case. `references` are timed like peers."""
     data, skipped = {}, {}
-    for library in libraries:
+    for library in sorted(libraries, key=lambda x: x.name != case.arrays):
         try:
-            data[library.name] = operands(case, library, total_bytes)
-        except TypeError:
-            skipped[library.name] = "lacks the type"
-    home = next((library for library in libraries if library.name in data), None)
-    if home is None:
-        raise TypeError(f"no installed library has {case.dtype} arrays on this device")
-    ours = Contender(OURS, home, calls.matmul)
-    plan = plans.plan(*data[home.name])
-    problem = plan.problem
-    timing = Timing(case, problem.items, problem.flops, problem.bytes_moved, home.name, {}, skipped)
-    if not _is_right(ours, data[home.name], case.dtype):
-        raise WrongResultError(f"batchlas's result for {case.name} is wrong\n{plan}")
+            data[library.name] = WORKLOADS[case.call](case, library, total_bytes)
+        except (TypeError, NotImplementedError):
+            skipped[library.name] = "cannot hold these"
+    if not data:
+        raise TypeError(f"no installed library has arrays for {case.name} on this device")
+    home = next(iter(data.values()))
+    entries = [(OURS, home.library, ours := home.ours())]
+    if not home.is_right(ours):
+        raise WrongResultError(f"batchlas's result for {case.name} is wrong")
 
-    peers = [Contender(x.name, x, x.matmul) for x in libraries if x.name in data]
+    peers = [Contender(name, x.library, lambda x: x.theirs()) for name, x in data.items()]
     projections = {}
     for peer in (*peers, *references):
         try:
             projections[peer] = _projected(peer, data[peer.library.name])
-        except (TypeError, RuntimeError):
+        except (ImportError, KeyError, RuntimeError, TypeError, ValueError):
             skipped[peer.name] = "cannot multiply these"
-    contenders, best = [ours], math.inf
+    best = math.inf
     for peer in sorted(projections, key=projections.__getitem__):
+        workload = data[peer.library.name]
         if projections[peer] > max(HOPELESS_RATIO * best, HOPELESS_SECONDS):
             skipped[peer.name] = f"about {projections[peer]:.1f} s, going by a sample"
-        elif not _is_right(peer, data[peer.library.name], case.dtype):
-            skipped[peer.name] = "wrong result"
-        else:
-            contenders.append(peer)
+        elif right := list(filter(workload.is_right, peer.runs(workload))):
+            entries += [(peer.name, peer.library, run) for run in right]
             best = best if peer in references else min(best, projections[peer])
+        else:
+            skipped[peer.name] = "wrong result"
 
-    samples: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    on_cpu = plans.plan(home.library.like, home.library.like).device.is_cpu
+    samples: list[list[float]] = [[] for _ in entries]
     for _ in range(rounds):
-        for contender in contenders:
-            if sum(samples[contender.name]) > 10 * HOPELESS_SECONDS:
-                continue
-            action = functools.partial(contender.multiply, *data[contender.library.name])
-            time.sleep(SETTLE_SECONDS if plan.device.is_cpu else 0)
-            # The first run wakes the threads. It counts only if it is too long for that to matter.
-            first = seconds_for(action, contender.library)
-            repeats = math.ceil(SAMPLE_SECONDS / first)
-            runs = 0 if first > 0.2 else 3 if first < 0.05 else 1
-            again = [seconds_for(action, contender.library, repeats) for _ in range(runs)]
-            samples[contender.name].append(min(again or [first]))
-    timing.seconds = {name: statistics.median(times) for name, times in samples.items()}
-    return timing
+        for (_, library, run), times in zip(entries, samples, strict=True):
+            if sum(times) <= 10 * HOPELESS_SECONDS:
+                time.sleep(SETTLE_SECONDS * on_cpu)
+                times.append(_turn(run, library))
+    seconds: dict[str, float] = {}
+    for (name, *_), times in zip(entries, samples, strict=True):
+        seconds[name] = min(statistics.median(times), seconds.get(name, math.inf))
+    return Timing(
+        case, home.batch, home.flops, home.bytes_moved, home.library.name, seconds, skipped
+    )

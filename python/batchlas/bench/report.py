@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
@@ -19,6 +18,11 @@ FORMAT_VERSION = 1
 Report = dict[str, Any]
 
 
+def default_megabytes(library: Library) -> int:
+    """Well past the last-level cache."""
+    return 150 if plans.plan(library.like, library.like).device.is_cpu else 600
+
+
 def run(
     cases: Sequence[Case],
     libraries: Sequence[Library],
@@ -26,9 +30,8 @@ def run(
     rounds: int = 3,
     references: Sequence[Contender] = (),
 ) -> Report:
-    one = libraries[0].filled((1, 1), np.ones(1, np.float32))
-    device = plans.plan(one, one).device
-    total_bytes = (megabytes or (150 if device.is_cpu else 600)) * 10**6
+    device = plans.plan(libraries[0].like, libraries[0].like).device
+    total_bytes = (megabytes or default_megabytes(libraries[0])) * 10**6
     limits = Limits(libraries, total_bytes, square=768 if device.is_cpu else 2048)
     results = []
     for case in (progress := tqdm(cases, unit="case", leave=False, disable=None)):

@@ -23,3 +23,20 @@ def choose(
     if p.packing:
         return flatmm.choose(p, device, k_batch)
     return (cpu if device.is_cpu else gpu).choose(p, device, k_batch)
+
+
+def ranked(p: Problem, device: Device, k_batch: int | None = None) -> list[Choice]:
+    """The choice for a product that has work to do, and then the others, likeliest first."""
+    first = choose(p, device, None, k_batch)
+    if p.ragged:
+        others = ragged.candidates(p, device)
+    elif p.packing:
+        others = flatmm.candidates(p, device, k_batch)
+    elif device.is_cpu:
+        others = (replace(x, k_batch=first.k_batch) for x in cpu.candidates(p, device))
+    else:
+        others = (gpu.finished(p, device, x) for x in gpu.candidates(p, device, k_batch))
+    distinct: dict[tuple[Policy, int], Choice] = {}
+    for choice in (first, *sorted(others, key=lambda x: x.cycles)):
+        distinct.setdefault((choice.policy, choice.k_batch), choice)
+    return list(distinct.values())
