@@ -2,14 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import batchlas as bl
-from batchlas import program, selector
+from batchlas import dtypes, program, selector
 from batchlas.atoms import ATOMS
 from batchlas.backends import cuda
 from batchlas.launch import Kernel
-from batchlas.targets import dense_problem
+from batchlas.layout import Layout
+from batchlas.mainloops import flatmm, ragged
+from batchlas.packing import Packing
+from batchlas.problem import Buffer, Ragged
+from batchlas.semantics import FlatmmOptions, MatmulOptions, RowGroupOptions
+from batchlas.targets import dense_problem, packed_problem
+from batchlas.tracing import Trace
 from support import GPUS, H100
 
 pytestmark = pytest.mark.deviceless
@@ -41,6 +48,50 @@ def test_the_selectors_kernels_compile(device, case):
     p = dense_problem(*case)
     choice = selector.choose(p, device)
     assert compiles(p, choice.policy, choice.k_batch, device)
+
+
+def bias_gelu_problem():
+    tape = Trace(lambda x, bias: bl.ops.gelu(x + bias), 1, [np.empty(1)]).tape
+    a, bias = (Layout.fresh(shape, dtypes.float16) for shape in ((1000, 128, 128), (128,)))
+    return MatmulOptions(tape=tape).product(a, a, None, bias).problem
+
+
+def experts_problem(packed):
+    a, b = (Layout.fresh(shape, dtypes.bfloat16) for shape in ((640, 4096), (32, 4096, 2048)))
+    sizes = Layout.fresh((32,), dtypes.int32)
+    if not packed:
+        return RowGroupOptions(MatmulOptions()).product(a, b, None, sizes).problem
+    tape = Trace(lambda gate, up: bl.ops.silu(gate) * up, 2, ()).tape
+    each = FlatmmOptions(None, Packing(b.dtype), b.shape, 2, tape)
+    return RowGroupOptions(each).product(a, b, None, b, sizes).problem
+
+
+OTHER_CALLS = {
+    "decode": packed_problem(1, 4096, 4096),
+    "prefill": packed_problem(512, 4096, 4096, "float16"),
+    "int8": packed_problem(32, 4096, 4096, "int8"),
+    "int4 with scales": packed_problem(16, 4096, 4096, "bfloat16", "int4", 64),
+    "bias and gelu": bias_gelu_problem(),
+    "experts": experts_problem(packed=False),
+    "gated experts": experts_problem(packed=True),
+}
+
+
+@pytest.mark.parametrize("device", GPUS, ids=lambda x: x.arch)
+@pytest.mark.parametrize("name", OTHER_CALLS)
+def test_the_other_calls_kernels_compile(device, name):
+    choice = selector.choose(OTHER_CALLS[name], device)
+    assert compiles(OTHER_CALLS[name], choice.policy, choice.k_batch, device)
+
+
+@pytest.mark.parametrize("device", GPUS, ids=lambda x: x.arch)
+def test_lists_and_packing_compile(device):
+    p = replace(dense_problem(1, 32, 32, 32, "float64"), ragged=Ragged(Buffer.EXTRA, 20_000))
+    launches = [
+        ragged.lower_tile(p, selector.choose(p, device).policy, device),
+        flatmm.lower_pack(dense_problem(1, 99, 99, 1), Packing(dtypes.float32), device, False),
+    ]
+    assert all(cuda.cached_binary(x.kernel, device).startswith(b"\x7fELF") for x in launches)
 
 
 @pytest.mark.parametrize("atom", [x for x in ATOMS.values() if x.since], ids=lambda x: x.name)

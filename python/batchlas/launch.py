@@ -143,6 +143,7 @@ def build(
 #define BL_LDS_BYTES {lds_bytes}
 #define BL_RESIDENT_GROUPS {resident_groups}
 #define BL_CLUSTER {cluster}
+#define BL_EMULATED {int(not atom.native_on(device) if atom else device.is_cpu)}
 {includes}
 using namespace batchlas;
 struct Epilogue {{

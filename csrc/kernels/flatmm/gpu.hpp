@@ -16,11 +16,15 @@ struct GpuPolicy {
   int block_m, block_n, block_k, waves_m, waves_n, waves_k, warp_m, warp_n;
   int stages, steps_ahead, a_pitch;
   gpu::Access a;
-  bool unrolled;  // a CPU would take minutes to compile what a GPU needs unrolled
   bool partial;
 };
 
-#define BL_TILE_LOOP _Pragma("unroll tile_unroll")
+// An emulated atom, or a CPU, would take minutes to compile what a GPU needs unrolled.
+#if BL_EMULATED
+#define BL_TILE_LOOP BL_ROLLED
+#else
+#define BL_TILE_LOOP BL_UNROLL
+#endif
 
 template <class P, class Packed, class Atom, GpuPolicy Policy>
 struct Gpu {
@@ -31,7 +35,6 @@ struct Gpu {
   using LinesB = Lines<Atom, side_b>;
   using LinesC = Lines<Atom, side_c>;
 
-  static constexpr int tile_unroll = Policy.unrolled ? 256 : 1;
   static constexpr int atoms_m = Policy.block_m / Policy.waves_m / Atom::m;
   static constexpr int atoms_n = Policy.block_n / Policy.waves_n / Atom::n;
   static constexpr int matrices = P::facts.sums, ahead = Policy.steps_ahead;
@@ -77,21 +80,19 @@ struct Gpu {
   struct Streams {
     typename Packed::Panel panels[matrices][atoms_n];
     u32 first, end;
-  };
 
-  BL_INLINE static Streams streams_of(const Arguments& args, const Share<P, Packed>& share) {
-    Streams streams{{},
-                    u32(u64(share.k0) / Packed::step),
-                    u32(ceil_div(u64(share.k0 + share.depth), Packed::step))};
-    for_each_stream([&](int which, int j) BL_LAMBDA {
-      const int col0 = first_col(j) % panel_cols;
-      const auto panel = share.panel(args, which, first_col(j));
-      streams.panels[which][j] = {
-          panel.vector_at(0, LinesB::way(lane()) * lane_vectors, col0 + LinesB::first_line(lane())),
-          panel.scales_at(0, col0 + LinesC::first_line(lane()))};
-    });
-    return streams;
-  }
+    BL_INLINE Streams(const Arguments& args, const Share<P, Packed>& share)
+        : first(u64(share.k0) / Packed::step),
+          end(ceil_div(u64(share.k0 + share.depth), Packed::step)) {
+      for_each_stream([&](int which, int j) BL_LAMBDA {
+        const int col0 = first_col(j) % panel_cols;
+        const auto panel = share.panel(args, which, first_col(j));
+        panels[which][j] = {panel.vector_at(0, LinesB::way(lane()) * lane_vectors,
+                                            col0 + LinesB::first_line(lane())),
+                            panel.scales_at(0, col0 + LinesC::first_line(lane()))};
+      });
+    }
+  };
 
   BL_INLINE static void load_weights(Step& loaded, const Streams& streams, u32 step) {
     if (step >= streams.end) return;
@@ -179,7 +180,7 @@ struct Gpu {
         loader;
     const auto stage = [](int index)
                            BL_LAMBDA { return (Scalar<TypeA>*)lds() + index * stage_size; };
-    const Streams streams = streams_of(args, share);
+    const Streams streams(args, share);
     u32 step = streams.first + wave_k();
     Step ring[ahead] = {};
     BL_TILE_LOOP

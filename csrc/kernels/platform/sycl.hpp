@@ -13,10 +13,20 @@
 #define BL_WAVE_ATTRIBUTE
 #endif
 
+// Names, then values. Unless it is told, AMD's compiler leaves registers for 1,024 work-items.
+#ifdef __AMDGCN__
+#define BL_QUOTED(x) #x
+#define BL_TEXT(x) BL_QUOTED(x)
+#define BL_PROPERTIES                                       \
+  "sycl-nd-range-kernel", "amdgpu-flat-work-group-size", 1, \
+      BL_TEXT(BL_THREADS) "," BL_TEXT(BL_THREADS)
+#else
+#define BL_PROPERTIES "sycl-nd-range-kernel", 1
+#endif
+
 #define BL_KERNEL(Kernel)                                                                \
   extern "C" __attribute__((sycl_device)) [[__sycl_detail__::add_ir_attributes_function( \
-      "sycl-nd-range-kernel",                                                            \
-      1)]] [[sycl::reqd_work_group_size(BL_THREADS)]] BL_WAVE_ATTRIBUTE void             \
+      BL_PROPERTIES)]] [[sycl::reqd_work_group_size(BL_THREADS)]] BL_WAVE_ATTRIBUTE void \
   batchlas_kernel(Kernel::Arguments arguments) {                                         \
     Kernel::run(arguments, batchlas::group_id());                                        \
   }
@@ -28,8 +38,14 @@ __attribute__((sycl_device)) unsigned long __spirv_BuiltInLocalInvocationId(int)
 
 namespace batchlas {
 
+// SYCL's library for AMD GPUs has named these differently from one release to the next.
+#ifdef __AMDGCN__
+BL_INLINE i64 group_id() { return __builtin_amdgcn_workgroup_id_x(); }
+BL_INLINE int local_id() { return __builtin_amdgcn_workitem_id_x(); }
+#else
 BL_INLINE i64 group_id() { return __spirv_BuiltInWorkgroupId(0); }
 BL_INLINE int local_id() { return __spirv_BuiltInLocalInvocationId(0); }
+#endif
 
 inline constexpr unsigned spirv_work_group = 2, spirv_sub_group = 3;
 
@@ -51,7 +67,8 @@ BL_INLINE T* global_pointer(u64 address) {
 struct [[__sycl_detail__::wg_scope]] Lds {
   alignas(16) char bytes[BL_LDS_BYTES ? BL_LDS_BYTES : 1];
 };
-static Lds group_lds;
+// AMD's compiler refuses LDS that has an initial value.
+[[clang::loader_uninitialized]] static Lds group_lds;
 
 BL_INLINE char* lds() { return group_lds.bytes; }
 

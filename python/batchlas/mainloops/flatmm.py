@@ -145,7 +145,6 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
         steps_ahead=math.gcd(policy.steps_ahead, s.slab_steps),
         a_pitch=s.a_pitch,
         a=braces(along_k=along_k, vector=vector, alignment=alignment),
-        unrolled=not device.is_cpu and (s.atom is None or s.atom.native_on(device)),
         partial=p.slice_depth is not None,
     )
     arguments = f"flatmm::{packing_of(p).cpp}, {_atom_type(p, policy, device, s)}"
