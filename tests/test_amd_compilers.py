@@ -138,7 +138,9 @@ def test_flatmm_as_sycl(tmp_path):
     )
     paths = [f"-fsycl-libspirv-path={library}", f"-I{cache.header_directory()}"]
     subprocess.run([TOOLS / "dpcpp/bin/icpx", *flags.split(), *paths], cwd=tmp_path, check=True)
-    text = disassembled(*tmp_path.glob("k-*gfx942-*.o"))
+    # The object also holds a copy as a plain function, which nothing calls.
+    functions = disassembled(*tmp_path.glob("k-*gfx942-*.o")).split("\n\n")
+    text = next(x for x in functions if "<__sycl_kernel_batchlas_kernel>:" in x)
     assert instructions(text) == {spelled(kernel.atom)}
     assert share_fed_from_memory(text) > 0.5
     assert "scratch_" not in text

@@ -9,6 +9,10 @@
 
 #if BL_WAVE_SIZE > 1
 #define BL_WAVE_ATTRIBUTE [[sycl::reqd_sub_group_size(BL_WAVE_SIZE)]]
+#elif BL_THREADS == 1 && BL_CPU
+// The CPU's compiler widens a kernel to a sub-group even if it has one work-item, and that takes
+// most of its time. This is the smallest sub-group that it has.
+#define BL_WAVE_ATTRIBUTE [[sycl::reqd_sub_group_size(4)]]
 #else
 #define BL_WAVE_ATTRIBUTE
 #endif

@@ -14,7 +14,7 @@ from .. import dtypes
 from ..backends import Queue
 from ..backends.sycl import DeviceQueue, release_finished
 from ..layout import Layout
-from . import Allocator, Classes, classes_by
+from . import Allocator, Classes, classes_by, huge_pages
 
 ARRAY_TYPES = (dpnp.ndarray, usm_ndarray)
 FIXED_IN_PLACE = True
@@ -61,10 +61,13 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
     usm_type = get_coerced_usm_type([array.usm_type for array in arrays])
     place = {"queue": arrays[0].sycl_queue}
     plain = all(isinstance(array, usm_ndarray) for array in arrays)
+    huge = layout.span[1] >= huge_pages.WORTHWHILE_BYTES and arrays[0].sycl_device.is_cpu
 
     def allocate() -> tuple[Any, int]:
         release_finished()
         usm = usm_ndarray(shape, dtype, buffer=usm_type, order=order, buffer_ctor_kwargs=place)
+        if huge:
+            huge_pages.request(usm._pointer, usm.nbytes)
         return usm if plain else dpnp.ndarray._create_from_usm_ndarray(usm), usm._pointer
 
     return allocate

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from .. import dtypes
 from ..backends import Queue, gpu_queue
 from ..layout import Layout
-from . import Allocator, Classes, classes_by, one_place
+from . import Allocator, Classes, classes_by, huge_pages, one_place
 
 ARRAY_TYPES = torch.Tensor
 # Assigning to `data`, `set_` and `t_` all change a tensor's view.
@@ -85,9 +85,12 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
     shape, strides = layout.shape, layout.strides
     # It carries the type and the device, which would take longer to pass as keywords.
     like = torch.empty(0, dtype=TORCH_TYPES[layout.dtype], device=arrays[0].device)
+    huge = like.is_cpu and layout.span[1] >= huge_pages.WORTHWHILE_BYTES
 
     def allocate() -> tuple[Any, int]:
         tensor = like.new_empty_strided(shape, strides)
+        if huge:
+            huge_pages.request(tensor.data_ptr(), tensor.nbytes)
         return tensor, tensor.data_ptr()
 
     return allocate

@@ -72,6 +72,7 @@ def _compiler_version() -> str:
 def compile_options(device: Device) -> list[str]:
     return [
         *_OPTIONS,
+        f"-DBL_CPU={int(device.is_cpu)}",
         f"-DBL_VECTOR_BYTES={device.vector_bytes}",
         f"-DBL_AVX512_BF16={int('avx512_bf16' in device.features and device.vector_bytes == 64)}",
     ]

@@ -68,11 +68,16 @@ class Library:
         return x
 
     def silu(self, x: Any) -> Any:
-        return x / (1 + self.module.exp(-x))
+        with np.errstate(over="ignore"):
+            return x / (1 + self.module.exp(-x))
 
 
 class Dpnp(Library):
     name, special = "dpnp", "dpnp.scipy.special"
+
+    def download(self, array: Any) -> np.ndarray:
+        # For a view, dpnp would fetch all the memory that it is a view of.
+        return super().download(array.copy())
 
     def copy(self, source: Any, target: Any) -> None:
         target[...] = source

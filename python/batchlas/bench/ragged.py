@@ -101,13 +101,16 @@ class Lists(Workload):
         self.batch = min(case.count(total_bytes, item_bytes * 0.4), MAX_PRODUCTS)
         shares = np.random.default_rng(0).choice(SHARES, (3, self.batch))
         self.sizes = m, n, k = -(-most * shares // SHARES.max())
-        self.a, self.b, self.c = self._list(m, k, 0), self._list(k, n, 1), self._list(m, n, 0)
+        self.a, self.b, self.c = (self._list(library, which) for which in range(3))
         self.flops = _flops(case, (m * n * k).sum())
         self.bytes_moved = int((m * k + k * n + m * n).sum()) * case.dtype.itemsize
 
-    def _list(self, rows: np.ndarray, cols: np.ndarray, seed: int) -> list[Any]:
+    def _list(self, library: Library, which: int) -> list[Any]:
+        """A's, B's or C's matrices."""
+        m, n, k = self.sizes
+        rows, cols = ((m, k), (k, n), (m, n))[which]
         ends = (rows * cols).cumsum().tolist()
-        whole = self.library.filled((ends[-1],), pattern(self.case.dtype, seed))
+        whole = library.filled((ends[-1],), pattern(self.case.dtype, which % 2))
         shapes = zip(ends, rows.tolist(), cols.tolist(), strict=True)
         return [whole[end - m * n : end].reshape(m, n) for end, m, n in shapes]
 
@@ -117,17 +120,17 @@ class Lists(Workload):
             return batchlas.plan(*arrays)  # type: ignore[return-value]
         return functools.partial(batchlas.grouped_matmul, *arrays)
 
-    def _padded(self, matrices: list[Any], rows: int, cols: int) -> Any:
-        whole = np.zeros((len(matrices), rows, cols), self.case.dtype)
-        for target, x in zip(whole, map(self.library.download, matrices), strict=True):
+    def _padded(self, which: int, rows: int, cols: int) -> Any:
+        whole = np.zeros((len(self.a), rows, cols), self.case.dtype)
+        for target, x in zip(whole, self._list(Library(), which), strict=False):
             target[: len(x), : x.shape[1]] = x
         return self.library.upload(whole)
 
     def theirs(self) -> list[Run]:
         matmul, case = self.library.module.matmul, self.case
         if case.call == "planned-lists":
-            a, b = self._padded(self.a, case.m, case.k), self._padded(self.b, case.k, case.n)
-            out = self._padded(self.c, case.m, case.n) if case.out else None
+            a, b = self._padded(0, case.m, case.k), self._padded(1, case.k, case.n)
+            out = self._padded(2, case.m, case.n) if case.out else None
             return [functools.partial(matmul, a, b, out=out)]
         each = list(zip(self.a, self.b, self.c if case.out else [None] * len(self.a), strict=True))
         return [lambda: [matmul(a, b, out=c) for a, b, c in each]]
