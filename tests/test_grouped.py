@@ -76,6 +76,18 @@ def test_an_epilogue_over_lists(policy):
         np.testing.assert_allclose(result, epilogue(x @ y, bias, shared, 3), atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+@pytest.mark.parametrize(
+    "sizes",
+    [[(1, 1, 5000), (3, 2, 4001), (70, 1, 3)], [(1, 700, 90), (2, 5, 3), (40, 17, 9)]],
+    ids=["dots", "rows"],
+)
+def test_lists_of_extreme_shapes(sizes, layout, dtype):
+    a, b = matrices(sizes, dtype, ("dense", layout))
+    assert_products(a, b, grouped(a, b))
+
+
 def test_outputs_may_be_inputs():
     a, b = matrices([(n, n, n) for n in (3, 17, 40)])
     inputs = placed([x.copy() for x in a])
@@ -124,7 +136,7 @@ def test_bad_lists_are_named():
         with pytest.raises(error, match=cause):
             bl.grouped_matmul(*arguments)
     with pytest.raises(ValueError, match="ragged"):
-        bl.grouped_matmul(a, b, policy=bl.DotPolicy(1))
+        bl.grouped_matmul(a, b, policy=bl.SmallMatrixPolicy(4, 64, 1, 1))
     assert not any(x.any() for x in out)
 
 

@@ -125,7 +125,7 @@ class ListProduct:
 
     def _schedule(self, tensors: Sequence[Matrices], launch: Launch) -> tuple[np.ndarray, Launch]:
         """A GPU's group takes one task, and a CPU's takes a run of them."""
-        tile_m, tile_n = ragged.largest_tile(self.choice.policy)
+        tile_m, tile_n = ragged.largest_tile(self.choice.policy, self.device)
         if launch.kernel.threads > 1:
             table = lists.tasks(tensors, tile_m, tile_n)
             return table.ravel(), ragged.with_grid(launch, len(table))

@@ -93,6 +93,17 @@ struct Blocked {
   }
 
   BL_INLINE static void pack_b(Matrix<typename P::B> b, int cols, PackedB packed) {
+    // Neighbours along K already are a word, and need only be transposed.
+    if constexpr (Atom::depth == 2 && same<typename P::B, Element> &&
+                  same<typename P::Value, Element> && facts.b.row == 1) {
+      if ((b.col | packed.depth) % 2 == 0) {
+        return read_block<lanes, panel, facts.n, true>(
+            Matrix<Word>{(Scalar<Word>*)b.data, 1, b.col / 2}, packed.depth / 2, cols,
+            [](auto x) BL_LAMBDA { return x; },
+            [&](u32 step, i64 which_panel, int v, i64, auto x)
+                BL_LAMBDA { packed.at(which_panel, step)[v] = x; });
+      }
+    }
     read_block<lanes, panel, facts.n, true>(
         b, packed.depth, cols, [](auto x) BL_LAMBDA { return cast_b(x); },
         [&](u32 k, i64 which_panel, int v, i64, Pack<Element, lanes> x) BL_LAMBDA {

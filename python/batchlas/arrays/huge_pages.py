@@ -15,4 +15,6 @@ _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 def request(address: int, size: int) -> None:
     """Only advice: nothing changes if the system refuses it."""
     skipped = -address % mmap.PAGESIZE
-    _madvise(address + skipped, (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+    _madvise(
+        address + skipped, (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, mmap.MADV_HUGEPAGE
+    )

@@ -1,6 +1,7 @@
 """Launches of cpu/blocked.hpp and cpu/dot.hpp: what to compile in, and who does which part."""
 
 from dataclasses import replace
+from typing import Any
 
 from .. import dtypes, launch
 from ..arithmetic import ceil_div, clamp
@@ -91,10 +92,11 @@ def _route(p: Problem, policy: CpuPolicy, col_blocks: int, bypass: bool) -> str:
     return "in_place" if in_place else "in_blocks"
 
 
-def _dosing(p: Problem, policy: CpuPolicy) -> str:
+def _dosing(p: Problem, policy: CpuPolicy, device: Device) -> str:
     """`Dosing` in blocked.hpp."""
-    # The hardware's prefetcher does better on the long rows of a B that is read in place.
-    if not policy.fixed_layouts or not (policy.pack_b or policy.fixed_sizes):
+    # Before AVX-512, the hardware's prefetcher does better on long rows that are read just once.
+    long_rows = p.m <= 4 and p.n * p.b.size >= 4096 and device.vector_bytes < 64
+    if not policy.fixed_layouts or (long_rows and not (policy.pack_b or policy.fixed_sizes)):
         return "never"
     if p.ragged and policy.unroll_k == 1:
         return "never"
@@ -140,7 +142,7 @@ def _arguments(p: Problem, policy: CpuPolicy, device: Device, route: str) -> str
         pack_a=policy.pack_a,
         pack_b=policy.pack_b,
         route="cpu::" + route,
-        dosing="cpu::" + _dosing(p, policy),
+        dosing="cpu::" + _dosing(p, policy, device),
         one_product=p.ragged is not None,
     )
     return f"P, {atom_template(policy)}, cpu::BlockedPolicy{members}"
@@ -179,8 +181,10 @@ def lower_blocked(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
     )
 
 
-def lower_tile(p: Problem, policy: CpuPolicy, device: Device) -> Launch:
+def lower_tile(p: Problem, policy: CpuPolicy | DotPolicy, device: Device) -> Launch:
     """For one tile of a ragged product."""
+    if isinstance(policy, DotPolicy):
+        return _dot_launch(p, policy, device, groups=1, schedule=(1, 1))
     route = "in_place" if _can_sum_in_place(replace(p, n=policy.lanes), policy) else "in_blocks"
     return launch.build(
         p,
@@ -202,15 +206,19 @@ def lower_dot(p: Problem, policy: DotPolicy, device: Device) -> Launch:
         "n": policy.fixed_sizes or p.n == policy.tile_cols == 1,
         "k": policy.fixed_sizes and p.k <= 256,
     }
-    members = braces(lanes=policy.lanes, tile_rows=policy.tile_rows, tile_cols=policy.tile_cols)
-    return launch.build(
+    return _dot_launch(
         p,
+        policy,
         device,
-        "cpu/dot.hpp",
-        f"cpu::Dot<P, cpu::DotPolicy{members}>",
         groups=ceil_div(p.items, items_per_group) * row_blocks,
         schedule=(items_per_group, row_blocks),
         sizes="".join(size for size, known in fixed.items() if known),
-        strides=_strides(p, policy.fixed_sizes, layouts=policy.lanes > 1),
         rank=0 if policy.fixed_sizes else launch.COMMON_RANK,
     )
+
+
+def _dot_launch(p: Problem, policy: DotPolicy, device: Device, **rest: Any) -> Launch:
+    members = braces(lanes=policy.lanes, tile_rows=policy.tile_rows, tile_cols=policy.tile_cols)
+    strides = _strides(p, policy.fixed_sizes, layouts=policy.lanes > 1)
+    mainloop = f"cpu::Dot<P, cpu::DotPolicy{members}>"
+    return launch.build(p, device, "cpu/dot.hpp", mainloop, strides=strides, **rest)

@@ -6,27 +6,32 @@ from dataclasses import replace
 from ..arithmetic import ceil_div, round_up
 from ..device import Device
 from ..launch import Launch
-from ..policy import CpuFlatmmPolicy, CpuPolicy, FlatmmPolicy, Policy, RegisterTilePolicy
+from ..policy import CpuFlatmmPolicy, CpuPolicy, DotPolicy, FlatmmPolicy, Policy, RegisterTilePolicy
 from ..problem import Problem
 from . import cpu, flatmm, register_tiled
 
+#: A dot kernel has no blocks of its own.
+DOT_TILE = (64, 256)
 
-def largest_tile(policy: Policy) -> tuple[int, int]:
+
+def largest_tile(policy: Policy, device: Device) -> tuple[int, int]:
     """What one work-group can take."""
     if not (policy.transposed or getattr(policy, "fixed_sizes", False)):
         if isinstance(policy, RegisterTilePolicy | FlatmmPolicy):
             return policy.tile_m, policy.tile_n
         if isinstance(policy, CpuPolicy | CpuFlatmmPolicy):
             return policy.block_m, policy.block_n
+        if isinstance(policy, DotPolicy) and device.is_cpu:
+            return DOT_TILE
     raise ValueError(
-        "ragged products need a RegisterTilePolicy, a CpuPolicy or a flatmm policy, "
+        "ragged products need a RegisterTilePolicy, a flatmm policy or one for the CPU, "
         "without transposed or fixed_sizes"
     )
 
 
 def lower_tile(p: Problem, policy: Policy, device: Device) -> Launch:
     """A launch that still lacks its groups, and the words that `with_grid` adds."""
-    largest_tile(policy)  # refuses the other kinds
+    largest_tile(policy, device)  # refuses the other kinds
     match policy:
         case RegisterTilePolicy():
             return register_tiled.lower(p, policy, device)
@@ -34,7 +39,7 @@ def lower_tile(p: Problem, policy: Policy, device: Device) -> Launch:
             return flatmm.lower_gpu(p, policy, device)
         case CpuFlatmmPolicy():
             return flatmm.lower_cpu(p, policy, device)
-    assert isinstance(policy, CpuPolicy)
+    assert isinstance(policy, CpuPolicy | DotPolicy)
     return cpu.lower_tile(p, policy, device)
 
 
@@ -47,9 +52,9 @@ def with_grid(
 
 def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
     assert p.ragged is not None
-    (tile_m, tile_n), count = largest_tile(policy), p.ragged.count
+    (tile_m, tile_n), count = largest_tile(policy, device), p.ragged.count
     down = min(p.m // tile_m + count + 1, p.m)
-    if isinstance(policy, CpuPolicy | CpuFlatmmPolicy):
+    if isinstance(policy, CpuPolicy | CpuFlatmmPolicy | DotPolicy):
         # Even tiles, and enough for every thread even if one group has all the rows.
         across = max(
             ceil_div(p.n, tile_n), min(ceil_div(2 * device.units * tile_m, p.m), p.n // 256)

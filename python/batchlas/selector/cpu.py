@@ -25,8 +25,10 @@ MAX_FIXED_ROWS = 256
 BLOCK_STEPS = 256
 #: Multiply-adds in a loop's body. Compile time grows steeply beyond this.
 MAX_UNROLLED = 100
-#: With so few rows of A, packing a large B costs more than it saves.
-THIN_ROWS = 18
+#: With so few rows of A, reading a large B from memory takes about as long as multiplying by it.
+THIN_ROWS = 32
+#: With so few, B is not worth packing even if it has to be converted for each tile.
+THINNEST_ROWS = 12
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
@@ -67,7 +69,7 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
 
 def _slices(p: Problem, device: Device) -> int:
     """Splits K where the outputs are few, so that each thread reads its own run of memory."""
-    if p.items >= device.units or (min(p.m, p.n) > THIN_ROWS and p.outputs > 4096 * device.units):
+    if p.items >= device.units or (min(p.m, p.n) > 18 and p.outputs > 4096 * device.units):
         return 1
     # Whole rows of A are already runs of their own.
     if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1):
@@ -77,9 +79,23 @@ def _slices(p: Problem, device: Device) -> int:
     return clamp(min(p.k // 256, p.k * max(p.m, p.n) // 65536), 1, device.units)
 
 
+def _b_is_small(p: Problem) -> bool:
+    fits = p.k * p.n * dtypes.accumulator(p.value).itemsize <= MAX_FIXED_B_BYTES
+    return fits and max(p.k, p.n) <= 1024
+
+
 def _repays_fixed_sizes(p: Problem) -> bool:
-    small = p.k * p.n * dtypes.accumulator(p.value).itemsize <= MAX_FIXED_B_BYTES
-    return small and max(p.k, p.n) <= 1024 and p.items * max(p.m // 64, 1) >= BLOCKS_THAT_REPAY
+    blocks = p.items * max(p.m // 64, 1)
+    if _b_is_small(p):
+        return blocks >= BLOCKS_THAT_REPAY
+    # A long B counts block by block, if it is narrow enough for its width to matter.
+    return max(p.m, p.n) <= 16 and blocks * (p.k // BLOCK_STEPS) >= 4 * BLOCKS_THAT_REPAY
+
+
+def _is_thin(p: Problem) -> bool:
+    """Whether B comes from memory, and meets only a few rows of A."""
+    reused = p.b.batch[-1] == 0 and p.items > 1
+    return p.m <= THIN_ROWS and not reused and p.k * p.n * p.b.size > L1_BYTES
 
 
 def _lanes(p: Problem, device: Device, length: int | None = None) -> int:
@@ -130,18 +146,30 @@ def _general(p: Problem, device: Device) -> CpuPolicy:
     return replace(policy, band_rows=2 * rows, block_n=policy.block_n // 2, unroll_k=1)
 
 
-def for_any_size(p: Problem, device: Device) -> Choice:
+def for_any_size(p: Problem, device: Device) -> Iterator[Choice]:
     """For ragged products, of which `p` is typical."""
-    vectors = 2 // dtypes.parts(p.value)
+    lanes, vectors = _lanes(p, device), 2 // dtypes.parts(p.value)
     rows = min(_tallest(p, device, vectors), 8)
-    policy = _cache_blocked(p, _lanes(p, device), rows, vectors, vector_atom(p, device))
+    policy = _cache_blocked(p, lanes, rows, vectors, vector_atom(p, device))
     policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
-    if p.k * p.n * p.b.size > L1_BYTES // 2 or p.b.col != 1:
-        return Choice(policy, 1, "large or strided matrices: each tile packs its operands")
     plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
-    policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
-    policy = replace(policy, atom=None) if plain else policy
-    return Choice(policy, 1, "small matrices, read where they lie")
+    if p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1:
+        policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
+        policy = replace(policy, atom=None) if plain else policy
+        reason = "small matrices, read where they lie"
+    elif p.m <= THIN_ROWS:
+        if p.b.col == 1 and (p.m <= 4 or (plain and p.m <= 16)):
+            policy = replace(policy, pack_b=False, atom=None)
+        policy = _streaming(p, policy, round_up(2 * THIN_ROWS if p.m > 4 else 16, rows))
+        reason = "few rows: B streams from memory in long runs"
+    else:
+        reason = "large or strided matrices: each tile packs its operands"
+    yield Choice(policy, 1, reason, cpu_model.blocked_cycles(p, policy))
+    if p.a.col == 1 and p.k >= 4 * lanes:
+        dot = _dot(p, device, fixed=False)
+        yield Choice(
+            dot, 1, "with so few columns, vectors are fuller along K", cpu_model.dot_cycles(p, dot)
+        )
 
 
 def _tiles(p: Problem, device: Device, lanes: int, fixed: bool) -> Iterator[tuple[int, int]]:
@@ -160,6 +188,13 @@ def _tiles(p: Problem, device: Device, lanes: int, fixed: bool) -> Iterator[tupl
     fitting = [vectors for vectors in (8, 4, 3, 2) if _tallest(p, device, vectors) >= p.m]
     if fitting and p.m <= 6:
         yield p.m, fitting[0]
+    elif _is_thin(p) and p.value.kind != "c":
+        for vectors in (2, 3, 4):
+            yield _even_rows(p.m, min(_tallest(p, device, vectors), 8)), vectors
+
+
+def _even_rows(m: int, most: int) -> int:
+    return ceil_div(m, ceil_div(m, most))
 
 
 def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
@@ -170,13 +205,16 @@ def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
     atom = policy.atom if p.k >= 4 and not (b_read_once and rows < 4) else None
     a_ready = p.a.dtype == p.value == accumulator and not p.a.conjugate
     b_ready = p.b.dtype == p.value == accumulator and accumulator.kind != "c" and p.b.col == 1
+    depth = p.k if _b_is_small(p) else BLOCK_STEPS
     if fixed:
-        pack_a = not a_ready or (p.a.col != 1 and p.k * abs(p.a.col) * p.a.size > L1_BYTES)
-        stays_in_l1 = b_ready and p.k * abs(p.b.row) * p.b.size <= L1_BYTES // 2
+        pack_a = not a_ready or (p.a.col != 1 and depth * abs(p.a.col) * p.a.size > L1_BYTES)
+        stays_in_l1 = b_ready and depth * abs(p.b.row) * p.b.size <= L1_BYTES // 2
         pack_b = not (stays_in_l1 or (b_read_once and (p.b.col == 1 or p.n < policy.lanes)))
     else:
         pack_a = not a_ready or p.a.col != 1 or p.n >= 16 * panel
-        streams = p.m <= THIN_ROWS and b_ready and p.k * p.n * p.b.size > MAX_FIXED_B_BYTES
+        streams = _is_thin(p) and (
+            p.m <= 18 if b_ready else p.m <= THINNEST_ROWS and p.value.kind != "c"
+        )
         pack_b = not ((b_read_once or streams) and p.b.col == 1 and p.n >= policy.lanes)
     policy = replace(
         policy,
@@ -188,27 +226,34 @@ def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
     )
     if fixed:
         # Small bands spread the writing of C, and the fetching of A, over the arithmetic.
-        row_bytes = max(p.n * accumulator.itemsize, p.k * p.a.size // 2)
+        row_bytes = max(p.n * accumulator.itemsize, depth * p.a.size // 2)
         band_rows = round_up(p.m, rows) if p.m * row_bytes <= 2048 else 2048 // row_bytes
-        steps = ceil_div(p.k, cpu_model.depth(atom))
+        steps = ceil_div(depth, cpu_model.depth(atom))
         tile = rows * policy.tile_vectors * dtypes.parts(p.value) ** 2
         return replace(
             policy,
             band_rows=clamp(band_rows // rows, 1, MAX_FIXED_ROWS // rows) * rows,
             block_m=round_up(MAX_FIXED_ROWS, rows),
             block_n=round_up(p.n, panel),
-            block_k=round_up(p.k, 4),
+            block_k=round_up(depth, 4),
             unroll_k=steps if steps * tile <= 200 and steps <= 20 else min(policy.unroll_k, 4),
         )
-    if not policy.pack_b:
-        # B streams from memory: a few long rows at a time suit the prefetchers.
-        band_rows = round_up(p.m, rows)
-        block_n = round_up((16 << 10 if p.m <= 4 else 8 << 10) // accumulator.itemsize, panel)
-        block_k = clamp(round_up(2048 // p.n, 8), 8, 256)
-        return replace(
-            policy, band_rows=band_rows, block_m=band_rows, block_n=block_n, block_k=block_k
-        )
+    if not policy.pack_b or _is_thin(p):
+        return _streaming(p, policy, round_up(p.m, rows))
     return policy if p.n >= 8 * panel else replace(policy, band_rows=2 * rows)
+
+
+def _streaming(p: Problem, policy: CpuPolicy, block_m: int) -> CpuPolicy:
+    """Blocks that are long runs of B's memory, and small enough for the next to wait in L2."""
+    panel, size = policy.lanes * policy.tile_vectors, dtypes.accumulator(p.value).itemsize
+    if p.b.by_rows(p.k, p.n):
+        block_n = round_up((16 << 10 if p.m <= 4 else 4 << 10) // size, panel)
+        # Each block also reads and writes the sums, which more rows can afford less often.
+        fewest = 64 if policy.pack_b else 8 if p.m <= 4 else 32
+        block_k = clamp(next_power_of_two(ceil_div(32 << 10, p.n * size)), fewest, BLOCK_STEPS)
+    else:
+        block_n, block_k = panel, 2048 // size
+    return replace(policy, band_rows=block_m, block_m=block_m, block_n=block_n, block_k=block_k)
 
 
 def _dot(p: Problem, device: Device, fixed: bool) -> DotPolicy:

@@ -32,7 +32,7 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
     if p.packing:
         yield from flatmm.candidates(typical, device, 1)
     elif device.is_cpu:
-        yield cpu.for_any_size(typical, device)
+        yield from cpu.for_any_size(typical, device)
     else:
         for choice in gpu_tiled.candidates(typical, device, False, False, 1):
             yield gpu.finished(typical, device, choice)
