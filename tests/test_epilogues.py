@@ -90,6 +90,14 @@ def test_boolean_and_complex_functions():
     check_functions(ufuncs(ARITHMETIC + TESTS + "divide"), "complex64", "complex64")
 
 
+def test_float32_gelu_over_its_whole_range():
+    extremes = [np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-30, 0]
+    x = np.concatenate([np.linspace(-20, 20, 4001), extremes]).astype("float32")[None]
+    result = matmul(np.ones((1, 1), "float32"), x, epilogue=ops.gelu)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(result, ops.gelu(x.astype(float)), 3e-7, 3e-7)
+
+
 def test_operators_and_methods():
     def in_place(x, y):
         z = alias = x + y

@@ -220,8 +220,41 @@ BL_BINARY(power_by_scalar) {
 
 BL_UNARY(sigmoid) { return like(x, T(1) / (T(1) + exp(negative(x)).v)); }
 BL_UNARY(silu) { return like(x, x.v / (T(1) + exp(negative(x)).v)); }
+
+// The coefficients start with the constant.
+template <int N>
+BL_INLINE Pack<f32, N> polynomial(Pack<f32, N> x, f32 first, auto... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return like(x, first);
+  } else {
+    return {fused_multiply_add(polynomial(x, rest...).v, x.v, like(x, first).v)};
+  }
+}
+
+// The chance that a normal variable exceeds |x|, to 2e-7, as 2 to the power of a minimax
+// polynomial. That takes a third of erf's time, and has no branch.
+template <int N>
+BL_INLINE Pack<f32, N> normal_tail(Pack<f32, N> x) {
+  const auto size = bit_cast<Pack<f32, N>>(bit_cast<Lanes<u32, N>>(x) & 0x7fffffffu);
+  auto power = polynomial(size, -1, -1.15111232f, -0.45913133f, -0.0527622029f, 0.00747593073f,
+                          -4.61143325e-4f, -5.30381076e-5f, 1.23112914e-5f, -6.90510603e-7f)
+                   .v;
+  power = power > -127.f ? power : like(x, -127).v;
+  // Adding this rounds the power, and leaves a float's exponent for it in the low bits.
+  constexpr f32 rounder = 0x1.8p23f + 127;
+  const auto whole = power + rounder;
+  const auto fraction = polynomial(like(x, power - (whole - rounder)), 1, 0.693146978f,
+                                   0.240222421f, 0.0555073375f, 0.00967151305f, 0.00132647273f);
+  return fraction * bit_cast<Pack<f32, N>>(bit_cast<Lanes<u32, N>>(whole) << 23);
+}
+
 BL_UNARY(gelu) {
-  return like(x, T(0.5) * x.v * (T(1) + erf(like(x, x.v * T(0.70710678118654752))).v));
+  if constexpr (same<T, f32>) {
+    const auto tail = normal_tail(x).v;
+    return like(x, x.v * (x.v > T(0) ? T(1) - tail : tail));
+  } else {
+    return like(x, T(0.5) * x.v * (T(1) + erf(like(x, x.v * T(0.70710678118654752))).v));
+  }
 }
 BL_UNARY(gelu_tanh) {
   return x * sigmoid(like(x, T(1.5957691216057308) * (x.v + T(0.044715) * x.v * x.v * x.v)));

@@ -8,20 +8,21 @@
 
 namespace batchlas {
 
-// Reads N values that lie `stride` apart. The CPU's vector code adds the forms for N > 1.
+// Reads up to N values that lie `stride` apart. The CPU's vector code adds the forms for N > 1.
 template <class T>
-BL_INLINE Scalar<T> load_strided(Int<1>, const Scalar<T>* first, i64) {
+BL_INLINE Scalar<T> load_strided(Int<1>, const Scalar<T>* first, i64, int) {
   return *first;
 }
 
 // The epilogue's inputs for N outputs that start at (row, col) and run along a row, or down a
-// column.
+// column. Only the first `count` of them are inside the matrix.
 template <class P, class Args, int N>
 struct EpilogueInputs {
   const Args& args;
   const Item<P>& item;
   i64 row, col;
   bool down;
+  int count;
 };
 
 template <class T, class P, class Args, int N>
@@ -40,24 +41,25 @@ template <class T, class P, class Args, int N>
 BL_INLINE Pack<T, N> tensor(const EpilogueInputs<P, Args, N>& inputs, int index) {
   const int t = tensor_d + index;
   const auto d = P::template matrix<T>(inputs.args, t, inputs.item.offset[t]);
-  return load_strided(Int<N>{}, d.at(inputs.row, inputs.col), inputs.down ? d.row : d.col);
+  return load_strided(Int<N>{}, d.at(inputs.row, inputs.col), inputs.down ? d.row : d.col,
+                      inputs.count);
 }
 
 // One vector of sums for each weight matrix.
 template <class P, class Args, class Accumulator, int N, int Sums>
 BL_INLINE auto finish(const Pack<Accumulator, N> (&sums)[Sums], const Args& args,
-                      const Item<P>& item, i64 row, i64 col, bool down = false) {
+                      const Item<P>& item, i64 row, i64 col, bool down = false, int count = N) {
   using Sum = typename P::Sum;
-  const EpilogueInputs<P, Args, N> inputs{args, item, row, col, down};
+  const EpilogueInputs<P, Args, N> inputs{args, item, row, col, down, count};
   return convert<typename P::Out>(
       P::Epilogue::apply(inputs, convert<Sum>(sums[0]), convert<Sum>(sums[Sums - 1])));
 }
 
 template <class P, class Args, class Accumulator, int N>
 BL_INLINE auto finish(Pack<Accumulator, N> sum, const Args& args, const Item<P>& item, i64 row,
-                      i64 col, bool down = false) {
+                      i64 col, bool down = false, int count = N) {
   const Pack<Accumulator, N> sums[] = {sum};
-  return finish(sums, args, item, row, col, down);
+  return finish(sums, args, item, row, col, down, count);
 }
 
 }  // namespace batchlas

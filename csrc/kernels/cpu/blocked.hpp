@@ -93,29 +93,38 @@ struct Blocked {
   }
 
   BL_INLINE static void pack_b(Matrix<typename P::B> b, int cols, PackedB packed) {
-    // Neighbours along K already are a word, and need only be transposed.
-    if constexpr (Atom::depth == 2 && same<typename P::B, Element> &&
-                  same<typename P::Value, Element> && facts.b.row == 1) {
-      if ((b.col | packed.depth) % 2 == 0) {
-        return read_block<lanes, panel, facts.n, true>(
-            Matrix<Word>{(Scalar<Word>*)b.data, 1, b.col / 2}, packed.depth / 2, cols,
-            [](auto x) BL_LAMBDA { return x; },
-            [&](u32 step, i64 which_panel, int v, i64, auto x)
-                BL_LAMBDA { packed.at(which_panel, step)[v] = x; });
+    const auto read = [&](auto source, int rows, auto cast, auto sink) BL_LAMBDA {
+      read_block<lanes, panel, facts.n, true>(source, rows, cols, cast, sink);
+    };
+    const auto cast = [](auto x) BL_LAMBDA { return cast_b(x); };
+    const auto put = [&](u32 step, i64 which_panel, int v, i64, Pack<Word, lanes> x)
+                         BL_LAMBDA { packed.at(which_panel, step)[v] = x; };
+    if constexpr (Atom::depth == 1) {
+      read(b, packed.depth, cast, put);
+    } else if constexpr (Atom::depth == 2 && facts.b.col == 1) {
+      read(Matrix<typename P::B>{b.data, 2 * b.row, 1}, steps_for(packed.depth), cast,
+           [&](u32 step, i64 which_panel, int v, i64 col, auto even) BL_LAMBDA {
+             decltype(even) odd{};
+             if (2 * step + 1 < packed.depth)
+               odd = cast(load_row<lanes, facts.n>(b, 2 * step + 1, col, cols));
+             put(step, which_panel, v, col, bit_cast<Pack<Word, lanes>>(zipped(even, odd)));
+           });
+    } else {
+      // Neighbours along K may already be a word, and need only be transposed.
+      if constexpr (same<typename P::B, Element> && same<typename P::Value, Element> &&
+                    facts.b.row == 1) {
+        if ((b.col | packed.depth) % Atom::depth == 0) {
+          const Matrix<Word> words{(Scalar<Word>*)b.data, 1, b.col / Atom::depth};
+          return read(words, packed.depth / Atom::depth, [](auto x) BL_LAMBDA { return x; }, put);
+        }
       }
+      read(b, packed.depth, cast, [&](u32 k, i64 which_panel, int v, i64, auto x) BL_LAMBDA {
+        auto& word = packed.at(which_panel, k / Atom::depth)[v];
+        constexpr u32 bits = 32 / Atom::depth;
+        const auto part = cast_lanes<u32, lanes>(x.v) & ((1u << bits) - 1);
+        word.v = k % Atom::depth ? word.v | part << (k % Atom::depth * bits) : part;
+      });
     }
-    read_block<lanes, panel, facts.n, true>(
-        b, packed.depth, cols, [](auto x) BL_LAMBDA { return cast_b(x); },
-        [&](u32 k, i64 which_panel, int v, i64, Pack<Element, lanes> x) BL_LAMBDA {
-          auto& word = packed.at(which_panel, k / Atom::depth)[v];
-          if constexpr (Atom::depth == 1) {
-            word = x;
-          } else {
-            constexpr u32 bits = 32 / Atom::depth;
-            const auto part = cast_lanes<u32, lanes>(x.v) & ((1u << bits) - 1);
-            word.v = k % Atom::depth ? word.v | part << (k % Atom::depth * bits) : part;
-          }
-        });
   }
 
   BL_INLINE static void pack_a(Matrix<typename P::A> a, int rows, int depth,
@@ -311,7 +320,8 @@ struct Blocked {
           const bool last_band = row0 + height == rows.count;
           Fetcher fetch_a(last_band ? next_a : a.from(row0 + height, 0),
                           facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, doses);
-          const bool c_is_next = Policy.route == in_place ? steps_for(depth) < long_tile
+          const bool c_stays = !last && rows.count <= band_rows;
+          const bool c_is_next = Policy.route == in_place ? steps_for(depth) < long_tile && !c_stays
                                                           : Policy.route == in_blocks && last;
           Fetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0), c_is_next ? band_rows : 0,
                           cols.count, doses);

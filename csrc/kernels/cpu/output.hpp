@@ -29,12 +29,13 @@ BL_INLINE void write_block(const auto& args, const Item<P>& item, Matrix<Accumul
         [&](int line, i64, int, i64 at, auto values) BL_LAMBDA { write(line, at, values); });
   }
   if (done == length) return;
-  // The epilogue's own loads have no mask.
-  if (P::facts.d_tensors == 0 && P::facts.n == unknown && done == 0 && c.col == 1 &&
-      sums.col == 1) {
+  // What is left of a row is less than a vector, and `sums` has room beyond it.
+  if (!down && c.col == 1) {
     BL_ROLLED
     for (int line = 0; line < lines; ++line) {
-      store_first(c.at(line, 0), finish(load<N>(sums.at(line, 0)), args, item, 0, 0), length);
+      const auto values = finish(load<N>(sums.at(line, done)), args, item, row0 + line, col0 + done,
+                                 false, length - done);
+      store_first(c.at(line, done), values, length - done);
     }
     return;
   }

@@ -114,14 +114,6 @@ BL_INLINE Pack<T, N> gather(const Scalar<T>* p, i64 stride, int count) {
   return from_stored<T, N>(x);
 }
 
-template <int N, class T>
-  requires(N > 1)
-BL_INLINE Pack<T, N> load_strided(Int<N>, const Scalar<T>* p, i64 stride) {
-  if (stride == 1) return load<N>(p);
-  if (stride == 0) return broadcast<N>(*p);
-  return gather<N>(p, stride, N);
-}
-
 template <class T, int N>
 BL_INLINE void store(Scalar<T>* p, Pack<T, N> x) {
   ((Unaligned<Lane<T>, N * Format<T>::parts>*)p)->v = to_stored(x);
@@ -162,6 +154,14 @@ BL_INLINE Pack<T, N> load_first(const Scalar<T>* p, int count) {
   } else {
     return gather<N>(p, 1, count);
   }
+}
+
+template <int N, class T>
+  requires(N > 1)
+BL_INLINE Pack<T, N> load_strided(Int<N>, const Scalar<T>* p, i64 stride, int count) {
+  if (stride == 1) return count == N ? load<N>(p) : load_first<N>(p, count);
+  if (stride == 0) return broadcast<N>(*p);
+  return gather<N>(p, stride, count);
 }
 
 template <class T, int N>
@@ -230,6 +230,13 @@ BL_INLINE void transpose_squares(Pack<T, N> (&rows)[Side]) {
     BL_UNROLL
     for (int i = 0; i < Side; ++i) rows[i] = zipped[i];
   }
+}
+
+// The lanes of x and y in turn.
+template <class T, int N>
+BL_INLINE auto zipped(Pack<T, N> x, Pack<T, N> y) {
+  using Whole = Vector<Lane<T>, N>;
+  return permute<2 * N, Zip<N, 2 * N, 0>>(bit_cast<Whole>(x), bit_cast<Whole>(y));
 }
 
 // The vectors end to end.

@@ -69,7 +69,9 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
 
 def _slices(p: Problem, device: Device) -> int:
     """Splits K where the outputs are few, so that each thread reads its own run of memory."""
-    if p.items >= device.units or (min(p.m, p.n) > 18 and p.outputs > 4096 * device.units):
+    if p.items >= device.units or (
+        min(p.m, p.n) > THIN_ROWS // 2 and p.outputs > 4096 * device.units
+    ):
         return 1
     # Whole rows of A are already runs of their own.
     if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1):
@@ -148,22 +150,26 @@ def _general(p: Problem, device: Device) -> CpuPolicy:
 
 def for_any_size(p: Problem, device: Device) -> Iterator[Choice]:
     """For ragged products, of which `p` is typical."""
+    small = p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1
+    thin = not small and p.m <= THIN_ROWS
     lanes, vectors = _lanes(p, device), 2 // dtypes.parts(p.value)
+    # Few rows fill the ports only with a wide tile.
+    if thin and p.n >= 16 * lanes and _tallest(p, device, 2 * vectors) >= 4:
+        vectors *= 2
     rows = min(_tallest(p, device, vectors), 8)
     policy = _cache_blocked(p, lanes, rows, vectors, vector_atom(p, device))
     policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
     plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
-    if p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1:
+    reason = "large or strided matrices: each tile packs its operands"
+    if small:
         policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
-        policy = replace(policy, atom=None) if plain else policy
         reason = "small matrices, read where they lie"
-    elif p.m <= THIN_ROWS:
-        if p.b.col == 1 and (p.m <= 4 or (plain and p.m <= 16)):
+    elif thin:
+        if p.b.col == 1 and (p.m <= 4 or plain):
             policy = replace(policy, pack_b=False, atom=None)
-        policy = _streaming(p, policy, round_up(2 * THIN_ROWS if p.m > 4 else 16, rows))
+        policy = _streaming(p, policy, round_up(48 if p.m > 4 else 12, rows))
         reason = "few rows: B streams from memory in long runs"
-    else:
-        reason = "large or strided matrices: each tile packs its operands"
+    policy = replace(policy, atom=None) if plain else policy
     yield Choice(policy, 1, reason, cpu_model.blocked_cycles(p, policy))
     if p.a.col == 1 and p.k >= 4 * lanes:
         dot = _dot(p, device, fixed=False)
@@ -212,9 +218,7 @@ def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
         pack_b = not (stays_in_l1 or (b_read_once and (p.b.col == 1 or p.n < policy.lanes)))
     else:
         pack_a = not a_ready or p.a.col != 1 or p.n >= 16 * panel
-        streams = _is_thin(p) and (
-            p.m <= 18 if b_ready else p.m <= THINNEST_ROWS and p.value.kind != "c"
-        )
+        streams = _is_thin(p) and (b_ready or (p.m <= THINNEST_ROWS and p.value.kind != "c"))
         pack_b = not ((b_read_once or streams) and p.b.col == 1 and p.n >= policy.lanes)
     policy = replace(
         policy,
@@ -247,12 +251,12 @@ def _streaming(p: Problem, policy: CpuPolicy, block_m: int) -> CpuPolicy:
     """Blocks that are long runs of B's memory, and small enough for the next to wait in L2."""
     panel, size = policy.lanes * policy.tile_vectors, dtypes.accumulator(p.value).itemsize
     if p.b.by_rows(p.k, p.n):
-        block_n = round_up((16 << 10 if p.m <= 4 else 4 << 10) // size, panel)
+        block_n = round_up((16 << 10) // size if p.m <= 4 else 4096 // max(p.b.size, 2), panel)
         # Each block also reads and writes the sums, which more rows can afford less often.
-        fewest = 64 if policy.pack_b else 8 if p.m <= 4 else 32
+        fewest = 8 if p.m <= 4 else 32
         block_k = clamp(next_power_of_two(ceil_div(32 << 10, p.n * size)), fewest, BLOCK_STEPS)
     else:
-        block_n, block_k = panel, 2048 // size
+        block_n, block_k = panel, min(2048 // p.b.size, 1024)
     return replace(policy, band_rows=block_m, block_m=block_m, block_n=block_n, block_k=block_k)
 
 
