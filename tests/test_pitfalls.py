@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import batchlas as bl
-from support import blank, check, matmul, on_device, operands
+from batchlas import program
+from support import blank, check, matmul, on_device, operand, operands
 
 
 def test_rows_broadcast_within_a_matrix():
@@ -112,3 +113,24 @@ def test_a_broadcast_allocates_only_the_output(k_batch):
     tracemalloc.stop()
     assert peak < result.nbytes + (40 << 20 if k_batch else 4 << 20)
     assert (result == 100).all()
+
+
+@pytest.mark.parametrize("k_batch", [None, 2])
+def test_an_output_too_large_for_memory_is_refused(k_batch):
+    a = np.broadcast_to(np.ones((1, 1, 4)), (10**9, 1000, 4))
+    with pytest.raises(MemoryError):
+        matmul(a, a.mT, k_batch=k_batch)
+
+
+def test_an_absurd_k_batch_is_refused():
+    a = np.broadcast_to(np.ones(1, "float32"), (3000, 5000))
+    with pytest.raises(ValueError, match="partial sums"):
+        matmul(a, a.T, k_batch=4096)
+
+
+@pytest.mark.only("cpu")
+def test_a_long_product_is_right_in_parts(monkeypatch):
+    monkeypatch.setattr(program, "UNINTERRUPTED_FLOPS", 10**5)
+    a, b = operand((3, 700, 9), "float32"), operand((3, 9, 600), "float32")
+    assert "more" in str(bl.plan(a, b))
+    check(a, b)

@@ -1,8 +1,11 @@
 """Start-up, exit, forks, and the kernel cache that processes share."""
 
+import os
+import signal
+
 import pytest
 
-from batchlas import cache
+from batchlas import cache, storage
 from support import output_of, run_python, start_python
 
 pytestmark = pytest.mark.only("cpu")
@@ -55,6 +58,40 @@ def test_a_clean_exit_with_work_in_flight():
     assert run_python(code) == ""
 
 
+@pytest.mark.parametrize(
+    ("rows", "delay"), [(2, 0.05), (20_000, 3)], ids=["while compiling", "while running"]
+)
+def test_ctrl_c(tmp_path, rows, delay):
+    """Left alone, the long product would run into the time limit."""
+    code = f"""
+    import batchlas, numpy, os, threading, time
+    a = numpy.broadcast_to(numpy.ones(1, "float32"), ({rows}, 250_000))
+    batchlas.plan(a, a.T)
+    threading.Timer({delay}, os.kill, (os.getpid(), {signal.SIGINT:d})).start()
+    try:
+        batchlas.matmul(a, a.T)
+        time.sleep(60)
+    except KeyboardInterrupt:
+        print("interrupted")
+    """
+    assert run_python(code + PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "interrupted\n12.0"
+
+
+def test_memory_stays_flat(request):
+    code = f"""
+        import batchlas, dpnp, numpy, resource
+        host, device = numpy.ones((3, 3)), dpnp.ones((3, 3))
+        for calls in (5000, {request.config.getoption("--calls")}):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            for i in range(calls):
+                batchlas.matmul(host, host, epilogue=lambda x: x * i)
+                if i % 4 == 0:
+                    batchlas.matmul(device, device)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    """
+    assert int(run_python(code)) < 8 << 10
+
+
 def test_a_forked_child_is_told_to_use_spawn():
     child = """
     import os, sys, warnings
@@ -98,6 +135,49 @@ def test_processes_share_a_cold_cache(tmp_path):
 def test_a_cache_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     assert run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path / "file") == "12.0"
+
+
+def test_a_process_killed_while_it_writes_leaves_no_entry(tmp_path):
+    dies = "\n    import os; os.replace = lambda *_: os.kill(os.getpid(), 9)"
+    assert (
+        start_python(dies + PRODUCT, BATCHLAS_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1).wait()
+        == -9
+    )
+    (draft,) = (tmp_path / "kernels").iterdir()
+    os.utime(draft, (0, 0))
+    assert run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"
+    assert [storage.is_draft(x) for x in (tmp_path / "kernels").iterdir()] == [False]
+
+
+def test_a_full_disk(tmp_path):
+    full = """
+    from batchlas import storage
+    storage.open = lambda descriptor, mode: open("/dev/full", mode)
+    """
+    assert (
+        run_python(full + PRODUCT, BATCHLAS_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1) == "12.0"
+    )
+    assert not list((tmp_path / "kernels").iterdir())
+
+
+def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
+    monkeypatch.setenv("BATCHLAS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_BYTES", 3500)
+    names = list(map(cache.key, range(4)))
+    for age, name in enumerate(names[:3]):
+        cache.write(name, bytes(1000))
+        os.utime(cache.directory() / name, (age, age))
+    cache.read(names[0])
+    cache.write(names[3], bytes(1000))
+    assert [cache.read(name) is not None for name in names] == [True, False, True, True]
+
+
+def test_an_entry_that_others_could_have_written_is_not_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("BATCHLAS_CACHE_DIR", str(tmp_path))
+    cache.write(name := cache.key("source"), b"code")
+    assert cache.read(name) == b"code"
+    (cache.directory() / name).chmod(0o666)
+    assert cache.read(name) is None
 
 
 def test_a_changed_header_changes_every_key(monkeypatch):

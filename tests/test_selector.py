@@ -1,12 +1,17 @@
 """The selector, on devices that are only described."""
 
+import random
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batchlas as bl
 from batchlas import dtypes, program, selector
-from batchlas.targets import dense_problem
+from batchlas.problem import Buffer, Ragged
+from batchlas.targets import TARGETS, dense_problem
 from support import ALL_TYPES, AVX2, AVX512, GPUS, H100
 
 pytestmark = pytest.mark.deviceless
@@ -85,3 +90,18 @@ def test_the_workspace_is_bounded():
     p = dense_problem(3, 3000, 3000, 4096)
     built = program.build(p, bl.RegisterTilePolicy(64, 64, 16, 4), 16, H100)
     assert 0 < built.workspace_bytes <= 32 << 20
+
+
+@pytest.mark.parametrize("device", [AVX2, AVX512, *TARGETS.values()], ids=lambda x: x.name)
+def test_every_choice_fits_its_device(device):
+    rng = random.Random(0)
+    for _ in range(1500 if device.is_cpu else 25):
+        m, n, k, batch = (int(2 ** rng.uniform(0, top)) for top in (12, 14, 18, 12))
+        p = dense_problem(batch, m, n, k, rng.choice(ALL_TYPES))
+        if rng.random() < 0.4:
+            p = replace(p, b=replace(p.b, row=1, col=k))
+        if rng.random() < 0.2:
+            p = p.mapped(lambda x: replace(x, batch=(x.row,)), (1,))
+            p = replace(p, ragged=Ragged(Buffer.EXTRA, batch, np.dtype("int32")))
+        choice = selector.choose(p, device)
+        assert p.flops > 10**12 or program.build(p, choice.policy, choice.k_batch, device).launches

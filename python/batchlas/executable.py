@@ -13,6 +13,7 @@ from .launch import Launch
 from .layout import Layout
 from .policy import checked_policy
 from .problem import Buffer, Problem
+from .program import Program
 from .selector.choice import Choice
 from .semantics import Options
 
@@ -74,7 +75,6 @@ class Executable:
         self.problem, self.request = p, request._replace(k_batch=k_batch)
         tuned = tuning.recall(p, self.device, k_batch) if request.policy is None else None
         self.choice = tuned or selector.choose(p, self.device, request.policy, k_batch)
-        self.program = self._build(self.choice)
 
         self._allocate = library.allocator(arrays, self.result) if out is None else None
         # An array of no size says where to allocate, so a plan keeps no memory alive.
@@ -88,9 +88,14 @@ class Executable:
             if buffer < Buffer.EXTRA or x != out_layout
         ]
 
-    def _build(self, choice: Choice, overlapping: bool = False) -> program.Program:
+    def _build(self, choice: Choice, overlapping: bool = False) -> Program:
         policy, k_batch = choice.policy, choice.k_batch
         return program.build(self.problem, policy, k_batch, self.device, overlapping=overlapping)
+
+    @cached_property
+    def program(self) -> Program:
+        """Built on demand, so that an output too large for memory is refused first."""
+        return self._build(self.choice)
 
     def runner(self, choice: Choice, overlapping: bool = False) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""

@@ -16,6 +16,11 @@ from .problem import Buffer, Operand, Problem, dense
 
 MAX_WORKSPACE_BYTES = 32 << 20
 MAX_K_BATCH = 4096
+#: All the partial sums of a call, which pass through the workspace in turn.
+MAX_PARTIAL_BYTES = 64 << 30
+#: For each thread of a CPU, about a second of work. Python sees Ctrl-C only between launches.
+UNINTERRUPTED_FLOPS = 10**11
+MAX_INTERRUPTIBLE_PARTS = 256
 MAX_WORK_ITEMS = 2**31 - 1
 
 
@@ -59,13 +64,32 @@ def build(
         return Program((reduce.lower(p, nothing, 0, device),))
 
     spare = dense(Buffer.SPARE_OUT, p.c.dtype, p.batch, p.m, p.n)
-    steps = list(_steps(replace(p, c=spare) if overlapping else p, policy, k_batch, device))
+    parts = _interruptible(replace(p, c=spare) if overlapping else p, device)
+    partial_bytes = p.sums * min(k_batch, p.k) * p.outputs * dtypes.sum_type(p.value).itemsize
+    if k_batch > 1 and partial_bytes > MAX_PARTIAL_BYTES:
+        raise ValueError(
+            f"k_batch={k_batch} would make {partial_bytes >> 30} GiB of partial sums; "
+            f"the limit is {MAX_PARTIAL_BYTES >> 30} GiB"
+        )
+    steps = [step for part in parts for step in _steps(part, policy, k_batch, device)]
     launches = [launch for launch, _ in steps]
     if overlapping:
         copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=(), second_b=None, ragged=None)
         launches.append(reduce.lower(copy, spare, 1, device))
     workspace = max(size for _, size in steps)
     return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
+
+
+def _interruptible(p: Problem, device: Device) -> list[Problem]:
+    if not device.is_cpu or p.ragged:
+        return [p]
+    most = max(UNINTERRUPTED_FLOPS * device.units, p.flops // MAX_INTERRUPTIBLE_PARTS)
+
+    def cut(part: Problem) -> list[Problem]:
+        whole = part.flops <= most or (part.items == 1 and max(part.m, part.n) <= 512)
+        return [part] if whole else [x for half in part.halves() for x in cut(half)]
+
+    return cut(p)
 
 
 def _sliced(p: Problem, depth: int, partial: Operand) -> Problem:

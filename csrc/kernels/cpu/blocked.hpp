@@ -51,7 +51,7 @@ struct Blocked {
   static constexpr int band_rows = least(Policy.band_rows, max_rows);
   static constexpr bool one_k_block = facts.k != unknown || Policy.route == in_stream;
   // A block that is wider than block_n is at most `widening` times so, and has one K block.
-  static constexpr int widening = facts.n == unknown ? 8 : 1;
+  static constexpr int widening = facts.n == unknown && !Policy.one_product ? 8 : 1;
   static constexpr int held_rows =
       Policy.route == in_place ? 0 : most(band_rows * widening, one_k_block ? 0 : max_rows);
   static constexpr i64 known_vectors = facts.n == unknown ? unknown : ceil_div(facts.n, lanes);

@@ -7,6 +7,7 @@ from typing import Any
 
 import dpnp
 import numpy as np
+from dpctl.memory import USMAllocationError
 from dpnp.exceptions import ExecutionPlacementError
 from dpnp.tensor import get_coerced_usm_type, usm_ndarray
 
@@ -65,7 +66,10 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
 
     def allocate() -> tuple[Any, int]:
         release_finished()
-        usm = usm_ndarray(shape, dtype, buffer=usm_type, order=order, buffer_ctor_kwargs=place)
+        try:
+            usm = usm_ndarray(shape, dtype, buffer=usm_type, order=order, buffer_ctor_kwargs=place)
+        except USMAllocationError:
+            raise MemoryError(f"the device has no room for an array of shape {shape}") from None
         if huge:
             huge_pages.request(usm._pointer, usm.nbytes)
         return usm if plain else dpnp.ndarray._create_from_usm_ndarray(usm), usm._pointer

@@ -57,6 +57,8 @@ class Case:
     fill: float = 1
     #: The library whose arrays batchlas gets, if not the usual one.
     arrays: str | None = None
+    #: Whether that library is the only peer.
+    alone: bool = False
     #: Whether the contenders get an output, or make their own.
     out: bool = True
 

@@ -36,7 +36,7 @@ class Layers(Workload):
         # Each contender has enough layers of its own type to fill the memory.
         weights = self._sums * case.k * case.n
         bits = 4 if case.weights == dtypes.int4 else 8 if quantised else 8 * case.dtype.itemsize
-        self.batch = min(case.count(total_bytes, weights * bits / 8), MAX_LAYERS)
+        self.calls = self.batch = min(case.count(total_bytes, weights * bits / 8), MAX_LAYERS)
         self.flops = 2 * self.batch * case.m * weights
 
     def _matrix(self, which: int, values: np.ndarray, transposed: bool = False) -> Any:

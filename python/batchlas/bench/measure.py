@@ -48,6 +48,8 @@ class Timing:
     batch: int
     flops: int
     bytes_moved: int
+    #: How many calls one run makes.
+    calls: int
     #: The library whose arrays batchlas was given.
     arrays: str
     seconds: dict[str, float] = field(default_factory=dict)
@@ -92,6 +94,8 @@ def measure(
             data[library.name] = WORKLOADS[case.call](case, library, total_bytes)
         except (TypeError, NotImplementedError):
             skipped[library.name] = "cannot hold these"
+        if data and case.alone:
+            break
     if not data:
         raise TypeError(f"no installed library has arrays for {case.name} on this device")
     home = next(iter(data.values()))
@@ -127,6 +131,5 @@ def measure(
     seconds: dict[str, float] = {}
     for (name, *_), times in zip(entries, samples, strict=True):
         seconds[name] = min(statistics.median(times), seconds.get(name, math.inf))
-    return Timing(
-        case, home.batch, home.flops, home.bytes_moved, home.library.name, seconds, skipped
-    )
+    work = home.batch, home.flops, home.bytes_moved, home.calls
+    return Timing(case, *work, home.library.name, seconds, skipped)

@@ -14,6 +14,8 @@ from .limits import Limits
 from .measure import OURS, Contender, measure
 
 FORMAT_VERSION = 1
+#: In seconds. Shorter calls are listed, but left out of the wide suite's summary.
+SHORTEST_WIDE_CALL = 1e-3
 
 Report = dict[str, Any]
 
@@ -45,6 +47,7 @@ def run(
                 "suite": case.suite,
                 "case": case.name,
                 "batch": timing.batch,
+                "calls": timing.calls,
                 "arrays": timing.arrays,
                 "seconds": timing.seconds,
                 "skipped": timing.skipped,
@@ -101,11 +104,18 @@ def table(results: Sequence[dict[str, Any]], style: str = "simple") -> str:
     return tabulate(rows, headers, style, floatfmt=".3g", missingval="-", stralign="right")
 
 
+def _counts(row: dict[str, Any]) -> bool:
+    if row["suite"] != "wide":
+        return True
+    slower = max(row["seconds"][name] for name in (OURS, row["fastest_peer"]))
+    return bool(slower / row["calls"] >= SHORTEST_WIDE_CALL)
+
+
 def ratios(report: Report) -> dict[str, tuple[float, float]]:
     """For each suite, the geometric mean and the least of the ratios to the fastest peer."""
     by_suite: dict[str, list[float]] = {}
     for row in report["results"]:
-        if row["ratio"]:
+        if row["ratio"] and _counts(row):
             by_suite.setdefault(row["suite"], []).append(row["ratio"])
     return {suite: (statistics.geometric_mean(x), min(x)) for suite, x in by_suite.items()}
 

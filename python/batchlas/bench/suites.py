@@ -68,6 +68,7 @@ def _wide(rng: random.Random) -> Iterator[Case]:
 
 
 _REALS, _HALVES = "float32 float64", "float16 bfloat16"
+_LISTS = Case("lists", 26, 26, 26, dtypes.float32, batch=20_000, call="lists")
 
 FIXED = {
     "small": _suite(
@@ -149,8 +150,10 @@ FIXED = {
         for call in ("experts", "packed-experts")
     ],
     "lists": [
-        Case("lists", 26, 26, 26, dtype, batch=20_000, call=call)
-        for call in ("lists", "planned-lists")
+        replace(_LISTS, arrays=library, alone=True) for library in ("dpnp", "numpy", "torch")
+    ],
+    "planned": [
+        replace(_LISTS, suite="planned", call="planned-lists", dtype=dtype)
         for dtype in (dtypes.float32, dtypes.float64)
     ],
     "sizes": _suite(

@@ -35,6 +35,7 @@ class Workload(ABC):
     batch: int
     flops: int
     bytes_moved: int
+    calls = 1
 
     def __init__(self, case: Case, library: Library, total_bytes: int) -> None:
         self.case, self.library = case, library

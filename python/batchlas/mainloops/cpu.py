@@ -127,7 +127,7 @@ def atom_template(policy: CpuPolicy | CpuFlatmmPolicy) -> str:
 def _arguments(p: Problem, policy: CpuPolicy, device: Device, route: str) -> str:
     """The template arguments of `Blocked`."""
     width = policy.block_n + policy.lanes * policy.tile_vectors
-    held_rows = max(policy.block_m, MAX_WIDENING * policy.band_rows)
+    held_rows = max(policy.block_m, (1 if p.ragged else MAX_WIDENING) * policy.band_rows)
     held = policy.block_k * (width + policy.band_rows) + width * held_rows
     check_fits(p, policy, device, held)
     members = braces(

@@ -251,10 +251,10 @@ def _streaming(p: Problem, policy: CpuPolicy, block_m: int) -> CpuPolicy:
     """Blocks that are long runs of B's memory, and small enough for the next to wait in L2."""
     panel, size = policy.lanes * policy.tile_vectors, dtypes.accumulator(p.value).itemsize
     if p.b.by_rows(p.k, p.n):
-        block_n = round_up((16 << 10) // size if p.m <= 4 else 4096 // max(p.b.size, 2), panel)
         # Each block also reads and writes the sums, which more rows can afford less often.
         fewest = 8 if p.m <= 4 else 32
         block_k = clamp(next_power_of_two(ceil_div(32 << 10, p.n * size)), fewest, BLOCK_STEPS)
+        block_n = round_up((128 << 10) // block_k // max(p.b.size, size // 2), panel)
     else:
         block_n, block_k = panel, min(2048 // p.b.size, 1024)
     return replace(policy, band_rows=block_m, block_m=block_m, block_n=block_n, block_k=block_k)
