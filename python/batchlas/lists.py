@@ -94,6 +94,8 @@ def survey(library: Library, arrays: Sequence[Any], like: Any, name: str) -> Mat
     described = [(0, *(1, 1, *x.shape)[-2:], *(0, 0, *x.strides)[-2:]) for x in layouts]
     table: Any = np.array(described, np.int64).T.take(kinds, axis=1)
     table[ADDRESS] = addresses
+    if ((addresses == 0) & (table[ROWS] * table[COLS] > 0)).any():
+        raise TypeError(f"an array of {name} has no memory of its own")
     return Matrices(table, layouts[0])
 
 

@@ -156,7 +156,9 @@ def for_any_size(p: Problem, device: Device) -> Iterator[Choice]:
     # Few rows fill the ports only with a wide tile.
     if thin and p.n >= 16 * lanes and _tallest(p, device, 2 * vectors) >= 4:
         vectors *= 2
-    rows = min(_tallest(p, device, vectors), 8)
+    elif thin and p.n <= lanes:
+        vectors = 1
+    rows = min(_tallest(p, device, vectors), 4 if thin and p.m <= 8 and p.n <= lanes else 8)
     policy = _cache_blocked(p, lanes, rows, vectors, vector_atom(p, device))
     policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
     plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
