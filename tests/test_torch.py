@@ -130,6 +130,18 @@ def test_the_operator_is_well_formed():
     torch.library.opcheck(torch.ops.batchlas.matmul, (a, b, None, "same_kind", None, None, None))
 
 
+def test_a_plan_for_lists_follows_its_tensors_or_keeps_their_memory():
+    a, b = [random(300, 300)], [random(300, 2)]
+    plan = bl.plan(a, b)
+    a[0].data = a[0] + 1
+    wanted = [a[0] @ b[0]]
+    torch.testing.assert_close(plan(), wanted, atol=1e-3, rtol=0)
+    a[0].data = torch.zeros_like(a[0])
+    torch.full_like(a[0], 7)
+    torch.testing.assert_close(plan(), wanted, atol=1e-3, rtol=0)
+    assert not plan(a, b)[0].any()
+
+
 def test_autograd_notices_an_overwritten_tensor():
     weight, saved = random(3, 3).requires_grad_(), random(3, 3)
     loss = (weight * saved).sum()

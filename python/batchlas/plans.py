@@ -107,11 +107,14 @@ class _ListPlan(Plan):
             a, b, out = planned.arrays[:3]
         self._keywords = keywords = _renewed(self._keywords, keywords)
         tensors, scalars, request = grouped.list_arguments(a, b, out, **keywords)
-        if request != self._request or not planned.is_for(a, b, out, *tensors):
+        stale = request != self._request or not planned.is_pinned
+        if stale or not planned.is_for(a, b, out, *tensors):
             planned = ListProduct(a, b, out, tensors, request._replace(policy=self.policy))
             if not np.array_equal(planned.sizes, self._planned.sizes):
                 raise ValueError("the plan is for lists of other sizes")
             self._planned, self._request = planned, request
+        if again and not planned.is_pinned:
+            planned.pin()
         return planned.run(scalars)
 
 

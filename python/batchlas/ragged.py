@@ -89,7 +89,7 @@ class ListProduct:
         self._like = like = a[0]
         self._library = library = arrays.library_of(like)
         self._queue = library.queue([like])
-        self.device = self._queue.device
+        self.device, self.is_pinned = self._queue.device, library.FIXED_IN_PLACE
 
         left, right = lists.survey(library, a, like, "a"), lists.survey(library, b, like, "b")
         given = lists.survey(library, out, like, "out") if out else None
@@ -146,6 +146,11 @@ class ListProduct:
         check_atoms([self.launch], self._library, self._like, self._queue)
         table = self._library.from_numpy(self._table, self._like)
         return launcher(self._queue, self.launch), table, self._library.inspect(table)[0]
+
+    def pin(self) -> None:
+        """Keeps the arrays' memory alive, even if they are later pointed elsewhere."""
+        self._views = [x[...] for each in self.arrays for x in each or ()]
+        self.is_pinned = True
 
     def is_for(self, *given: Any) -> bool:
         """Whether these are the arrays that it holds: A, B, the outputs and the epilogue's."""

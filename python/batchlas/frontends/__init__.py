@@ -19,7 +19,11 @@ def public(call: Callable[P, Any]) -> Callable[P, Any]:
         torch = sys.modules.get("torch")
         if torch is not None and (
             torch.compiler.is_compiling()
-            or (name == "matmul" and any(getattr(x, "requires_grad", False) for x in args))
+            or (
+                name == "matmul"
+                and torch.is_grad_enabled()
+                and any(getattr(x, "requires_grad", False) for x in args)
+            )
         ):
             from . import torch as recorded
 

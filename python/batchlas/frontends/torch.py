@@ -30,7 +30,6 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str
         plain
         and all(isinstance(x, torch.Tensor) for x in args[:2])
         and all(name in _KEYWORDS or _is_unused(name, x) for name, x in keywords.items())
-        and (torch.compiler.is_compiling() or torch.is_grad_enabled())
     ):
         dtype, casting, k_batch, precision, policy = (
             keywords.get(name, default) for name, default in _KEYWORDS.items()
