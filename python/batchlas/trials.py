@@ -53,7 +53,7 @@ class Trials:
         for buffer in buffers:
             self._reset(buffer)
         self._expected = self._result(self.load(reference))
-        if not (p.packing or p.ragged) and p.epilogue == Epilogue():
+        if not (p.packing or p.ragged) and (p.epilogue, p.value) == (Epilogue(), p.c.dtype):
             self._check_expected(reference)
 
     def _reset(self, buffer: int) -> None:

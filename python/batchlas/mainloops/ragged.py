@@ -8,7 +8,7 @@ from ..device import Device
 from ..launch import Launch
 from ..policy import CpuFlatmmPolicy, CpuPolicy, DotPolicy, FlatmmPolicy, Policy, RegisterTilePolicy
 from ..problem import Problem
-from . import cpu, flatmm, register_tiled
+from . import lower
 
 #: A dot kernel has no blocks of its own.
 DOT_TILE = (64, 256)
@@ -32,15 +32,7 @@ def largest_tile(policy: Policy, device: Device) -> tuple[int, int]:
 def lower_tile(p: Problem, policy: Policy, device: Device) -> Launch:
     """A launch that still lacks its groups, and the words that `with_grid` adds."""
     largest_tile(policy, device)  # refuses the other kinds
-    match policy:
-        case RegisterTilePolicy():
-            return register_tiled.lower(p, policy, device)
-        case FlatmmPolicy():
-            return flatmm.lower_gpu(p, policy, device)
-        case CpuFlatmmPolicy():
-            return flatmm.lower_cpu(p, policy, device)
-    assert isinstance(policy, CpuPolicy | DotPolicy)
-    return cpu.lower_tile(p, policy, device)
+    return lower(p, policy, device)
 
 
 def with_grid(
