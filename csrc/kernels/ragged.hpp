@@ -11,6 +11,9 @@ struct Arguments : Base {
   i64 tile_m, tile_n;
   i64 count;   // of groups of rows, or of runs of tasks
   i64 stride;  // between the sizes of groups of rows
+  // Tiles of rows are dealt out in turn to so many hands, each a run of work-groups. A CPU's thread
+  // takes a run, and so gets its share of the spare tiles at the end.
+  i64 hands, hand_size;
 };
 
 template <class T, class P>
@@ -93,7 +96,8 @@ struct RowGroups {
 
   BL_INLINE static void run(const Arguments& common, i64 group) {
     // Each group of rows may end in a partial tile. Tiles that turn out to be spare do nothing.
-    i64 tile = take_digit(group, least(common.m / common.tile_m + common.count + 1, common.m));
+    i64 tile = take_digit(group, common.hand_size) * common.hands;
+    tile += take_digit(group, common.hands);
     const Size* sizes = table<Size, P>(common);
     i64 which = 0, start = 0, rows;
     for (;; ++which, start += rows) {

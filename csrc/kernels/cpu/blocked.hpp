@@ -183,7 +183,8 @@ struct Blocked {
     int left = steps;
     BL_ROLLED
     for (; left >= unroll; left -= unroll) {
-      if constexpr (Policy.dosing == each_unroll) prefetch_some();
+      if (Policy.dosing == each_unroll && (common || u32(left) % Policy.unroll_k == 0))
+        prefetch_some();
       if (steps > unroll) a.data = opaque(a.data), b.data = opaque(b.data);
       BL_UNROLL
       for (int i = 0; i < unroll; ++i) step();
@@ -318,13 +319,14 @@ struct Blocked {
           const int height = least(rows.count - row0, band_rows);
           const int doses = ceil_div(height, Policy.tile_rows) * doses_across;
           const bool last_band = row0 + height == rows.count;
+          const int next_height = least(rows.count, band_rows);
           Fetcher fetch_a(last_band ? next_a : a.from(row0 + height, 0),
-                          facts.a.step == 0 && facts.m != unknown ? 0 : band_rows, depth, doses);
+                          facts.a.step == 0 && facts.m != unknown ? 0 : next_height, depth, doses);
           const bool c_stays = !last && rows.count <= band_rows;
           const bool c_is_next = Policy.route == in_place ? steps_for(depth) < long_tile && !c_stays
                                                           : Policy.route == in_blocks && last;
-          Fetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0), c_is_next ? band_rows : 0,
-                          cols.count, doses);
+          Fetcher fetch_c(last_band ? next_c : c.from(row0 + height, 0),
+                          c_is_next ? next_height : 0, cols.count, doses);
           const auto band = [&]() BL_LAMBDA {
             if constexpr (Policy.pack_a) {
               pack_a(a.from(row0, 0), height, depth, packed_a);

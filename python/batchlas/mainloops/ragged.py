@@ -36,9 +36,15 @@ def lower_tile(p: Problem, policy: Policy, device: Device) -> Launch:
 
 
 def with_grid(
-    launch: Launch, groups: int, tile: tuple[int, int] = (0, 0), count: int = 0, stride: int = 0
+    launch: Launch,
+    groups: int,
+    tile: tuple[int, int] = (0, 0),
+    count: int = 0,
+    stride: int = 0,
+    hands: tuple[int, int] = (0, 0),
 ) -> Launch:
-    words = struct.pack("4q", *tile, count, stride)
+    """Adds the words of `Arguments` in ragged.hpp."""
+    words = struct.pack("6q", *tile, count, stride, *hands)
     return replace(launch, groups=groups, constants=launch.constants + words)
 
 
@@ -53,4 +59,6 @@ def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
         )
         tile_n = min(round_up(ceil_div(p.n, across), 64), tile_n)
     launch = lower_tile(p, policy, device)
-    return with_grid(launch, down * ceil_div(p.n, tile_n), (tile_m, tile_n), count, p.ragged.stride)
+    hands = device.units if device.is_cpu else 1
+    groups, hand_size = round_up(down, hands) * ceil_div(p.n, tile_n), ceil_div(down, hands)
+    return with_grid(launch, groups, (tile_m, tile_n), count, p.ragged.stride, (hands, hand_size))

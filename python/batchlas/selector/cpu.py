@@ -153,12 +153,13 @@ def for_any_size(p: Problem, device: Device) -> Iterator[Choice]:
     small = p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1
     thin = not small and p.m <= THIN_ROWS
     lanes, vectors = _lanes(p, device), 2 // dtypes.parts(p.value)
-    # Few rows fill the ports only with a wide tile.
+    most_rows = 8
+    # Few and uneven rows waste least in a low tile, which has to be wide to fill the ports.
     if thin and p.n >= 16 * lanes and _tallest(p, device, 2 * vectors) >= 4:
-        vectors *= 2
+        vectors, most_rows = 2 * vectors, 4
     elif thin and p.n <= lanes:
-        vectors = 1
-    rows = min(_tallest(p, device, vectors), 4 if thin and p.m <= 8 and p.n <= lanes else 8)
+        vectors, most_rows = 1, 4 if p.m <= 8 else 8
+    rows = min(_tallest(p, device, vectors), most_rows)
     policy = _cache_blocked(p, lanes, rows, vectors, vector_atom(p, device))
     policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
     plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"

@@ -64,6 +64,8 @@ def blocked_cycles(p: Problem, policy: CpuPolicy) -> float:
     for height, down in _pieces(p.m, policy.tile_rows, known and p.items > 1):
         for width, across in _pieces(ceil_div(p.n, lanes), policy.tile_vectors, known):
             step = _step(p, height, width, steps <= 16)
+            if not known and (height, width) != (policy.tile_rows, policy.tile_vectors):
+                step += 2  # an edge tile is not unrolled
             if not policy.pack_b and p.b.col != 1:
                 step += width * lanes
             panel_step_bytes = width * lanes * dtypes.accumulator(p.value).itemsize
