@@ -1,4 +1,4 @@
-"""Rewrites the tables in docs/performance.md from the reports in bench/results."""
+"""Rewrites the tables and the plot in docs from the reports in bench/results."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from batchlas.bench import report
+from batchlas.bench import plot, report
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,10 +38,15 @@ def section(results: report.Report) -> str:
         tabulate(summary, ["suite", "geometric mean", "worst case"], "github"),
         against_xsmm(results),
     ]
-    for suite in ratios:
-        rows = [row for row in results["results"] if row["suite"] == suite]
-        parts += [f"### {suite}", report.table(rows, "github")]
     return "\n\n".join(filter(None, parts))
+
+
+def cases(name: str, results: report.Report) -> str:
+    parts = [f"# Every case of `bench/results/{name}`", report.heading(results)]
+    for suite in report.ratios(results):
+        rows = [row for row in results["results"] if row["suite"] == suite]
+        parts += [f"## {suite}", report.table(rows, "github")]
+    return "\n\n".join(parts) + "\n"
 
 
 def main() -> None:
@@ -50,8 +55,13 @@ def main() -> None:
     for path in sorted((ROOT / "bench" / "results").glob("*.json")):
         start, end = f"<!-- {path.name} -->", f"<!-- end of {path.name} -->"
         before, _, after = re.split(f"{re.escape(start)}|{re.escape(end)}", text)
-        text = f"{before}{start}\n{section(json.loads(path.read_text()))}\n{end}{after}"
+        results, details = json.loads(path.read_text()), f"results/{path.stem}.md"
+        text = f"{before}{start}\n{section(results)}\n\n[Every case]({details})\n{end}{after}"
+        (page.parent / details).write_text(cases(path.name, results))
     page.write_text(text)
+    cpu = json.loads((ROOT / "bench" / "results" / "cpu.json").read_text())
+    sizes = [row for row in cpu["results"] if row["suite"] == "sizes"]
+    plot.save(cpu | {"results": sizes}, ROOT / "docs" / "speed.png")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from ..mainloops import flatmm
 from ..packing import PANEL, STEP_BYTES
 from ..policy import CpuFlatmmPolicy, FlatmmPolicy
 from ..problem import Problem
-from . import cpu, gpu_model
+from . import cpu_policies, gpu_model
 from .choice import Choice
 from .gpu_model import Group
 
@@ -44,7 +44,7 @@ def _for_cpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
         block_m = rows if tiles == 1 else round_up(128, rows)
         # A tile that reads the weights just once streams best in long runs.
         block_k = 8192 if tiles == 1 and lanes * vectors == 4 * PANEL else depth
-        atom = cpu.vector_atom(p, device)
+        atom = cpu_policies.vector_atom(p, device)
         policy = CpuFlatmmPolicy(lanes, rows, vectors, block_m, 1024 // p.sums, block_k, atom)
         # Each tile loads and widens the weights again.
         cycles = tiles * (rows + 0.5 + (packing.bits < 16))
