@@ -53,8 +53,7 @@ def test_every_contender_is_right_on_every_kind_of_case(case, monkeypatch):
     monkeypatch.setattr(measure, "SETTLE_SECONDS", 0)
     timing = measure.measure(case, libraries.installed(support.DEVICE), 10**6, 1)
     assert len(timing.seconds) >= 2
-    # dpnp 0.20 misreads some broadcast operands.
-    assert {name for name, why in timing.skipped.items() if why == "wrong result"} <= {"dpnp"}
+    assert "wrong result" not in timing.skipped.values()
 
 
 @pytest.mark.parametrize("call", CALLS)

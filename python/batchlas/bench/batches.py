@@ -45,6 +45,8 @@ class Batch(Workload):
 
     def theirs(self) -> list[Run]:
         library, (a, b, c) = self.library, self.arrays
+        if (library.name, self.case.layout) == ("dpnp", "equal-rows"):
+            raise TypeError("dpnp 0.20 reads past the end of broadcast rows, and may crash")
         product = functools.partial(library.module.matmul, a, b, out=c if self.case.out else None)
 
         def unfused() -> Any:
