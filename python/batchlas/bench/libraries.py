@@ -1,5 +1,6 @@
 """The array libraries, as the command line uses them: to hold data, and as peers."""
 
+import functools
 import importlib
 import math
 import os
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
+from ..device import Device
 
 #: "gpu" is SYCL's, and "cuda" is PyTorch's or CuPy's, from NVIDIA or AMD.
 DEVICES = ("cpu", "gpu", "cuda")
@@ -28,6 +30,10 @@ class Library:
         self.module: Any = importlib.import_module(self.name)
         self.like = self.module.zeros((1, 1), dtype=self.module.float32, **place)
         self._handler = arrays.library_of(self.like)
+
+    @functools.cached_property
+    def device(self) -> Device:
+        return self._handler.queue([self.like]).device
 
     def upload(self, values: np.ndarray) -> Any:
         return self._handler.from_numpy(np.ascontiguousarray(values), self.like)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .. import plans
 from .batches import Batch
 from .cases import Case
 from .layers import Layers
@@ -121,7 +120,7 @@ def measure(
         else:
             skipped[peer.name] = "wrong result"
 
-    on_cpu = plans.plan(home.library.like, home.library.like).device.is_cpu
+    on_cpu = home.library.device.is_cpu
     samples: list[list[float]] = [[] for _ in entries]
     for _ in range(rounds):
         for (_, library, run), times in zip(entries, samples, strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from .. import __version__, plans
+from .. import __version__
 from .cases import Case
 from .libraries import Library
 from .limits import Limits
@@ -22,7 +22,7 @@ Report = dict[str, Any]
 
 def default_megabytes(library: Library) -> int:
     """Well past the last-level cache."""
-    return 150 if plans.plan(library.like, library.like).device.is_cpu else 600
+    return 150 if library.device.is_cpu else 600
 
 
 def run(
@@ -32,7 +32,7 @@ def run(
     rounds: int = 3,
     references: Sequence[Contender] = (),
 ) -> Report:
-    device = plans.plan(libraries[0].like, libraries[0].like).device
+    device = libraries[0].device
     total_bytes = (megabytes or default_megabytes(libraries[0])) * 10**6
     limits = Limits(libraries, total_bytes, square=768 if device.is_cpu else 2048)
     results = []

@@ -5,7 +5,7 @@ import contextlib
 import importlib.metadata
 import platform
 
-from .. import __version__, plans
+from .. import __version__
 from ..bench import libraries
 from ..bench.libraries import Library
 from ..device import Device
@@ -41,7 +41,7 @@ def versions() -> str:
 def usable(name: str) -> tuple[list[Library], Device]:
     try:
         found = libraries.installed(name)
-        return found, plans.plan(found[0].like, found[0].like).device
+        return found, found[0].device
     except RuntimeError as error:
         raise RuntimeError(f"no {name} device: {_CURES[name]}\n  ({error})") from None
 

@@ -7,18 +7,9 @@ from .. import dtypes
 from ..arithmetic import ceil_div, clamp, round_up
 from ..device import Device
 from ..problem import Problem
-from . import cpu_model, flatmm, gpu, gpu_tiled
+from . import cpu_model, cpu_policies, flatmm, gpu, gpu_tiled
 from .choice import Choice
 from .cpu_model import L1_BYTES
-from .cpu_policies import (
-    THIN_ROWS,
-    cache_blocked,
-    dot_policy,
-    lanes_for,
-    streaming,
-    tallest,
-    vector_atom,
-)
 
 
 def _typical(p: Problem) -> Problem:
@@ -57,16 +48,18 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
 
 def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     small = p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1
-    thin = not small and p.m <= THIN_ROWS
-    lanes, vectors = lanes_for(p, device), 2 // dtypes.parts(p.value)
+    thin = not small and p.m <= cpu_policies.THIN_ROWS
+    lanes, vectors = cpu_policies.lanes_for(p, device), 2 // dtypes.parts(p.value)
     most_rows = 8
     # Few and uneven rows waste least in a low tile, which has to be wide to fill the ports.
-    if thin and p.n >= 16 * lanes and tallest(p, device, 2 * vectors) >= 4:
+    if thin and p.n >= 16 * lanes and cpu_policies.tallest(p, device, 2 * vectors) >= 4:
         vectors, most_rows = 2 * vectors, 4
     elif thin and p.n <= lanes:
         vectors, most_rows = 1, 4 if p.m <= 8 else 8
-    rows = min(tallest(p, device, vectors), most_rows)
-    policy = cache_blocked(p, lanes, rows, vectors, vector_atom(p, device))
+    rows = min(cpu_policies.tallest(p, device, vectors), most_rows)
+    policy = cpu_policies.cache_blocked(
+        p, lanes, rows, vectors, cpu_policies.vector_atom(p, device)
+    )
     policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
     plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
     reason = "large or strided matrices: each tile packs its operands"
@@ -76,12 +69,12 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     elif thin:
         if p.b.col == 1 and (p.m <= 4 or plain):
             policy = replace(policy, pack_b=False, atom=None)
-        policy = streaming(p, policy, round_up(48 if p.m > 4 else 12, rows))
+        policy = cpu_policies.streaming(p, policy, round_up(48 if p.m > 4 else 12, rows))
         reason = "few rows: B streams from memory in long runs"
     policy = replace(policy, atom=None) if plain else policy
     yield Choice(policy, 1, reason, cpu_model.blocked_cycles(p, policy))
     if p.a.col == 1 and p.k >= 4 * lanes:
-        dot = dot_policy(p, device, fixed=False)
+        dot = cpu_policies.dot_policy(p, device, fixed=False)
         yield Choice(
             dot, 1, "with so few columns, vectors are fuller along K", cpu_model.dot_cycles(p, dot)
         )
