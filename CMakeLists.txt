@@ -6,12 +6,22 @@ option(BATCHLAS_SYCL "Build the SYCL back end (CPUs and Intel GPUs)" ON)
 # Kernels are compiled at run time, so their headers are part of the package.
 install(DIRECTORY csrc/kernels DESTINATION batchlas)
 
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+function(add_extension name)
+  pybind11_add_module(${name} NO_EXTRAS ${ARGN})
+  target_compile_features(${name} PRIVATE cxx_std_20)
+  target_compile_options(${name} PRIVATE -Wall -Wextra)
+  target_include_directories(${name} PRIVATE csrc)
+  install(TARGETS ${name} DESTINATION batchlas)
+endfunction()
+
+add_extension(_arrays csrc/bindings/arrays_module.cpp)
+
 if(NOT BATCHLAS_SYCL)
   return()
 endif()
-
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
 
 # Sets `variable` to the path of the installed file of `distribution` that ends in `suffix`.
 function(find_in_distribution variable distribution suffix)
@@ -27,11 +37,8 @@ find_in_distribution(dpctl_header dpctl /dpctl4pybind11.hpp)
 cmake_path(GET sycl_library PARENT_PATH runtime_lib)
 cmake_path(GET dpctl_header PARENT_PATH dpctl_include)
 
-pybind11_add_module(_sycl NO_EXTRAS csrc/bindings/sycl_module.cpp csrc/runtime/kernel.cpp)
-target_compile_features(_sycl PRIVATE cxx_std_20)
+add_extension(_sycl csrc/bindings/sycl_module.cpp csrc/runtime/kernel.cpp)
 target_compile_definitions(_sycl PRIVATE SYCL_DISABLE_FSYCL_SYCLHPP_WARNING CL_TARGET_OPENCL_VERSION=300)
-target_compile_options(_sycl PRIVATE -Wall -Wextra)
-target_include_directories(_sycl PRIVATE csrc)
 target_include_directories(_sycl SYSTEM PRIVATE "${runtime_lib}/../include" "${dpctl_include}")
 target_link_libraries(_sycl PRIVATE "${sycl_library}" "${runtime_lib}/libOpenCL.so.1")
 
@@ -39,4 +46,3 @@ target_link_libraries(_sycl PRIVATE "${sycl_library}" "${runtime_lib}/libOpenCL.
 # ours only from an old-style RPATH.
 set_target_properties(_sycl PROPERTIES INSTALL_RPATH "$ORIGIN/../../..")
 target_link_options(_sycl PRIVATE LINKER:--disable-new-dtags)
-install(TARGETS _sycl DESTINATION batchlas)

@@ -13,6 +13,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def hopper():
+    if support.plan(*support.operands((), 1, 1, 1)).device.compute_capability != 90:
+        pytest.skip("needs a Hopper GPU")
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--device",

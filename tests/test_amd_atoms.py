@@ -22,7 +22,9 @@ LANE_TABLES = Path(__file__).parents[2] / "shared" / "amd" / "lane-tables.csv"
 
 def layouts():
     """For each atom, matrix (A, B, C), lane and element, the position that the kernels give it."""
-    from batchlas.backends.sycl import address_of, host_queue
+    from batchlas._arrays import address_of
+
+    from batchlas.backends.sycl import host_queue
 
     types = (x.cpp(dense_problem(1, 1, 1, 1, x.input), AVX2, False) for x in AMD_ATOMS.values())
     source = f"""

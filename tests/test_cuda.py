@@ -15,12 +15,6 @@ def torch():
     return pytest.importorskip("torch")
 
 
-@pytest.fixture
-def hopper():
-    if plan(*operands((), 1, 1, 1)).device.compute_capability != 90:
-        pytest.skip("needs a Hopper GPU")
-
-
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda x: f"{x.tile_m}x{x.tile_n}x{x.cluster}")
 def test_warpgroup_tiles(hopper, policy):
     check(*operands((70,), 264, 328, 200, "float16"), policy=policy)
@@ -100,6 +94,28 @@ def test_graph_capture_even_of_a_first_call(torch, shape, dtype, k_batch):
     a.fill_(1)
     graph.replay()
     assert (result == shape[-1]).all()
+
+
+@pytest.mark.parametrize("k_batch", [1, 4, 16])
+def test_kernels_that_start_early_still_see_what_came_before(torch, k_batch):
+    size = 2048
+    x, spare = torch.randn(2, 8, size, device="cuda").half()
+    shift = torch.eye(size, device="cuda").half().roll(1, 1)
+    wanted = x.roll(40, 1)
+
+    def forty_shifts():
+        for _ in range(20):
+            w = bl.pack(shift)
+            bl.flatmm(x, w, spare, k_batch=k_batch)
+            bl.flatmm(spare, w, x, k_batch=k_batch)
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        forty_shifts()
+    graph.replay()
+    assert torch.equal(x, wanted)
+    torch.cuda._sleep(10**8)  # so that the launches queue up
+    forty_shifts()
+    assert torch.equal(x, wanted.roll(40, 1))
 
 
 def test_a_thread_with_no_current_context(torch):

@@ -105,6 +105,42 @@ def test_waves_along_every_axis(atom, kind):
     check(operand((19, 900), kind[0], offset=1), *weights((900, 70), *kind[1:]), policy=policy)
 
 
+HOPPER_POLICIES = [
+    bl.WarpgroupFlatmmPolicy((8, 64, 256), warpgroups_k=2, stages=2),
+    bl.WarpgroupFlatmmPolicy((32, 128, 64), stages=3, cluster=2),
+]
+
+
+@pytest.mark.only("cuda")
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize("policy", HOPPER_POLICIES, ids=["deep", "wide"])
+class TestOnHopper:
+    @pytest.mark.parametrize("kind", [*KINDS[1:3], *KINDS[5:9], ("float16", "int4", 9999)], ids=str)
+    @pytest.mark.parametrize("k_batch", [1, 3, 16])
+    def test_types_and_slices(self, kind, k_batch, policy):
+        a, (w, b) = operand((37, 2072), kind[0]), weights((2072, 150), *kind[1:])
+        check(a, w, b, k_batch=k_batch, policy=policy)
+
+    @pytest.mark.parametrize("shapes", [((2, 1, 5, 40), (3, 40, 17)), ((8,), (8, 1))], ids=str)
+    def test_batches_and_vectors(self, shapes, policy):
+        a, (w, b) = operand(shapes[0], "float16"), weights(shapes[1], "int8")
+        check(a, w, b, "transposed", policy=policy)
+
+    def test_gate_and_up(self, policy):
+        a, bias = operand((11, 600), "float16"), operand((50,), "float32")
+        (gate, g), (up, u) = (weights((600, 50), "float16", seed=seed) for seed in (3, 4))
+        keywords = {"epilogue": lambda g, u, d: ops.silu(g) * u + d, "args": (bias,)}
+        result = flatmm(a, (gate, up), dtype="float32", k_batch=2, policy=policy, **keywords)
+        np.testing.assert_allclose(result, ops.silu(a @ g) * (a @ u) + bias, atol=2e-3)
+
+
+@pytest.mark.only("cuda")
+@pytest.mark.parametrize("m", [13, 60, 100, 1000])
+def test_every_height_on_hopper(hopper, m):
+    policy = bl.WarpgroupFlatmmPolicy((min(1 << m.bit_length(), 256), 128, 64))
+    check(operand((m, 328), "bfloat16"), *weights((328, 300), "bfloat16"), policy=policy)
+
+
 POLICIES = [None, FlatmmPolicy((8, 32, 64), (1, 2, 2), (8, 16, 32), stages=3)]
 
 

@@ -113,6 +113,15 @@ def test_a_plan_reruns_on_its_arrays_and_on_others():
         plan(placed(a[:2]), placed(b[:2]))
 
 
+def test_a_plan_does_not_depend_on_the_lists_that_it_has_seen():
+    a, b = matrices()
+    out = placed([np.zeros_like(x @ y) for x, y in zip(a, b, strict=True)])
+    plan = bl.plan(placed(a), placed(b), out)
+    out.clear()
+    plan().reverse()
+    assert_products(a, b, [fetched(x) for x in plan()])
+
+
 def test_no_products():
     assert bl.grouped_matmul([], []) == []
     a, b = matrices([(0, 3, 2)])

@@ -15,7 +15,7 @@ from batchlas.mainloops import flatmm, ragged
 from batchlas.packing import Packing
 from batchlas.problem import Buffer, Ragged
 from batchlas.semantics import FlatmmOptions, MatmulOptions, RowGroupOptions
-from batchlas.targets import dense_problem, packed_problem
+from batchlas.targets import TARGETS, dense_problem, packed_problem
 from batchlas.tracing import Trace
 from support import GPUS, H100
 
@@ -85,8 +85,9 @@ def test_the_other_calls_kernels_compile(device, name):
 
 
 @pytest.mark.parametrize("device", GPUS, ids=lambda x: x.arch)
-def test_lists_and_packing_compile(device):
-    p = replace(dense_problem(1, 32, 32, 32, "float64"), ragged=Ragged(Buffer.EXTRA, 20_000))
+@pytest.mark.parametrize("dtype", ["float64", "int8"])
+def test_lists_and_packing_compile(device, dtype):
+    p = replace(dense_problem(1, 31, 31, 31, dtype), ragged=Ragged(Buffer.EXTRA, 20_000))
     launches = [
         ragged.lower_tile(p, selector.choose(p, device).policy, device),
         flatmm.lower_pack(dense_problem(1, 99, 99, 1), Packing(dtypes.float32), device, False),
@@ -101,6 +102,21 @@ def test_every_atom_compiles_for_its_first_architecture(atom):
     assert compiles(
         replace(dense_problem(2, 50, 60, 70, atom.input), allow_tf32=True), policy, 1, device
     )
+
+
+@pytest.mark.parametrize(
+    ("arch", "k_batch", "launches"), [("sm_80", 4, 2), ("sm_90", 4, 1), ("sm_90", 16, 2)]
+)
+def test_few_slices_meet_in_a_cluster(arch, k_batch, launches):
+    p, device = OTHER_CALLS["decode"], TARGETS[arch]
+    policy = selector.choose(p, device, k_batch=k_batch).policy
+    built = program.build(p, policy, k_batch, device)
+    assert len(built.launches) == launches and compiles(p, policy, k_batch, device)
+    config = cuda.configuration(built.launches[0], device, stream=7)
+    assert (config.gridDimX, int(config.hStream)) == (built.launches[0].groups, 7)
+    assert config.numAttrs == (arch == "sm_90") + (launches == 1)
+    if launches == 1:
+        assert config.attrs[1].value.clusterDim.x == k_batch
 
 
 def test_a_compile_error_is_one_line():

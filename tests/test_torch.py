@@ -150,6 +150,29 @@ def test_autograd_notices_an_overwritten_tensor():
         loss.backward()
 
 
+def test_autograd_notices_each_run_of_a_plan_for_lists():
+    weight, stack, alone = random(3, 3).requires_grad_(), random(2, 3, 3), random(3, 3)
+    plan = bl.plan([random(3, 3)] * 3, [random(3, 3)] * 3, [*stack, alone])
+    for saved in (stack[1], alone):
+        loss = (weight * saved).sum()
+        plan()
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+
+
+def test_every_tensor_of_a_list_is_looked_at():
+    a = random(3, 3)
+    for odd, error, cause in [
+        (a.to_sparse(), TypeError, "dense"),
+        (a.double(), TypeError, "one type"),
+        (torch._neg_view(a), TypeError, "lazy"),
+        (a.clone().requires_grad_(), RuntimeError, "requires grad"),
+        (a.cpu().numpy(), TypeError, "one library"),
+    ]:
+        with pytest.raises(error, match=cause):
+            bl.grouped_matmul([a, odd], [a, a])
+
+
 def test_tensors_without_plain_memory():
     a = random(3, 3)
     for odd in (a.to_sparse(), a.to("meta")):

@@ -1,13 +1,11 @@
 // batchlas._sycl: the SYCL runtime, in terms of dpctl's queues and events.
 //
 // Everything that can block releases the GIL: other libraries' host tasks need it to finish.
-#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <dpctl4pybind11.hpp>
 
-#include "bindings/classify.hpp"
 #include "runtime/kernel.hpp"
 
 namespace {
@@ -23,12 +21,6 @@ using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 PYBIND11_MODULE(_sycl, module) {
   py::class_<Kernel>(module, "Kernel");
-
-  // NumPy's own ways to say this take ten times as long.
-  module.def("address_of",
-             [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); });
-
-  module.def("classify_arrays", &batchlas::classify_arrays);
 
   module.def("architecture", &batchlas::architecture);
 

@@ -15,6 +15,7 @@ from .policy import (
     RegisterTilePolicy,
     SmallMatrixPolicy,
     TileGemmTraits,
+    WarpgroupFlatmmPolicy,
     WarpgroupPolicy,
 )
 from .tuner import tune
@@ -34,6 +35,7 @@ __all__ = [
     "RegisterTilePolicy",
     "SmallMatrixPolicy",
     "TileGemmTraits",
+    "WarpgroupFlatmmPolicy",
     "WarpgroupPolicy",
     "flatmm",
     "gemm",

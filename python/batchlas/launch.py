@@ -47,6 +47,8 @@ class Launch:
     takes_scalars: bool
     #: The rest of the arguments, which no call changes.
     constants: bytes
+    #: How many neighbouring groups can read each other's LDS.
+    cluster: int = 1
     #: For A, B and C. If there are any, the back end puts them in front of the arguments.
     tensor_maps: tuple[TensorMap, ...] = ()
 
@@ -142,7 +144,6 @@ def build(
 #define BL_WAVE_SIZE {wave_size}
 #define BL_LDS_BYTES {lds_bytes}
 #define BL_RESIDENT_GROUPS {resident_groups}
-#define BL_CLUSTER {cluster}
 #define BL_EMULATED {int(not atom.native_on(device) if atom else device.is_cpu)}
 {includes}
 using namespace batchlas;
@@ -161,6 +162,7 @@ BL_KERNEL(Mainloop)
         (*((int(x.buffer), x.offset * x.size) for x in p.tensors), *pointers),
         bool(p.epilogue.scalars),
         _constants(p, rank, schedule),
+        cluster,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .arithmetic import power_of_two_in
-from .arrays import LIBRARIES, Library
+from .arrays import Library
 from .layout import Layout
 from .problem import WIDEST_ACCESS, Buffer, Operand
 
@@ -74,11 +74,8 @@ class Matrices:
         return replace(x, row=row, col=col, batch=(0,), buffer_alignment=alignment)
 
 
-def survey(library: Library, arrays: Sequence[Any], like: Any, name: str) -> Matrices:
+def survey(library: Library, arrays: list[Any], like: Any, name: str) -> Matrices:
     """Refuses arrays that differ in type, or that are not where `like` is."""
-    for kind in set(map(type, arrays)):
-        if LIBRARIES[kind] is not library:
-            raise TypeError(f"arrays must come from one library, but {name} has a {kind.__name__}")
     addresses, kinds, samples = library.classify(arrays)
     library.queue([like, *samples])
     layouts = [library.layout(x, f"an array of {name}") for x in samples]

@@ -345,6 +345,36 @@ FLATMM_32x512x128 = FlatmmPolicy((32, 512, 128), (1, 4, 1), (16, 16, 32))
 
 
 @dataclass(frozen=True)
+class WarpgroupFlatmmPolicy(_Checked):
+    """Hopper's flatmm, for 16-bit activations in 16-byte aligned rows. `block` is M by N by K.
+
+    Each 64 columns have `warpgroups_k` warpgroups, and `cluster` groups share their activations.
+    """
+
+    block: Triple
+    warpgroups_k: int = 1
+    stages: int = _at_least(2, default=4)
+    cluster: int = 1
+    _: KW_ONLY
+    resident_groups: int = 1
+    transposed: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rows, cols, depth = self.block
+        self._require(
+            rows in (8, 16, 32, 64, 128, 256), "block's M is a power of two from 8 to 256"
+        )
+        self._require(cols % 64 == 0 == depth % 64, "block's N and K must be multiples of 64")
+        self._require(cols * self.warpgroups_k <= 256, "a group has at most four warpgroups")
+        self._require(depth <= 2048, "block's K is at most 2048")
+        self._one_of("cluster", (1, 2, 4))
+        self._require(rows >= 8 * self.cluster, "each group of a cluster needs 8 rows to load")
+        self._at_most(MAX_STAGES, "stages")
+        self._at_most(4, "resident_groups")
+
+
+@dataclass(frozen=True)
 class CpuFlatmmPolicy(_Checked):
     """The CPU's flatmm: `tile_rows` rows against `tile_vectors` vectors of `lanes / 4` columns."""
 
@@ -369,7 +399,7 @@ class CpuFlatmmPolicy(_Checked):
         self._require(self.block_k % 128 == 0, "block_k must be a multiple of 128")
 
 
-PackedPolicy = FlatmmPolicy | CpuFlatmmPolicy
+PackedPolicy = FlatmmPolicy | WarpgroupFlatmmPolicy | CpuFlatmmPolicy
 Policy = (
     RegisterTilePolicy | SmallMatrixPolicy | WarpgroupPolicy | DotPolicy | CpuPolicy | PackedPolicy
 )

@@ -119,7 +119,8 @@ class Problem:
     packing: Packing | None = None
     #: The buffer of a second packed matrix like B, whose product is the epilogue's second sum.
     second_b: int | None = None
-    #: If set, C takes the sums of each slice of packed weights, and slices are this deep.
+    #: If set, packed weights are cut into slices this deep. Unless those meet in a cluster, C takes
+    #: the sums of each.
     slice_depth: int | None = None
     ragged: Ragged | None = None
 

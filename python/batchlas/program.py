@@ -10,7 +10,7 @@ from .arithmetic import ceil_div, round_up
 from .device import Device
 from .epilogue import Epilogue
 from .launch import Launch
-from .mainloops import ragged, reduce, register_tiled, small
+from .mainloops import flatmm, ragged, reduce, register_tiled, small
 from .policy import FlatmmPolicy, PackedPolicy, Policy, RegisterTilePolicy, SmallMatrixPolicy
 from .problem import Buffer, Operand, Problem, dense
 
@@ -116,7 +116,7 @@ def _steps(
     if p.ragged:
         yield ragged.lower_row_groups(p, policy, device), 0
         return
-    depth = round_up(slice_depth(p.k, k_batch), p.packing.step if p.packing else 1)
+    depth = round_up(slice_depth(p.k, k_batch), max(p.packing.step, 64) if p.packing else 1)
     slices = ceil_div(p.k, depth)
     partial = dense(Buffer.WORKSPACE, dtypes.sum_type(p.value), (slices, *p.batch), p.m, p.n)
     workspace = 0
@@ -124,6 +124,8 @@ def _steps(
         launches = [small.lower(p, policy, device, depth)]
     elif slices == 1:
         launches = [mainloops.lower(p, policy, device)]
+    elif p.packing and flatmm.fits_cluster(slices, policy, device):
+        launches = [mainloops.lower(replace(p, slice_depth=depth), policy, device)]
     else:
         workspace = p.sums * slices * p.outputs * partial.size
         first_slice = replace(partial, batch=partial.batch[1:])

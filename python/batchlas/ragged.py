@@ -1,7 +1,6 @@
 """A planned product of lists of matrices: one launch over a table of their tiles."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import arrays, lists, selector
+from ._arrays import have_same_items
 from .arithmetic import next_power_of_two
 from .arrays import dlpack
 from .backends import Runner, launcher
@@ -84,10 +84,14 @@ class ListProduct:
                 raise ValueError(f"a has {len(a)} matrices, but {name} has {len(x)}")
         given_arrays = [a, b, *(x if isinstance(x, list | tuple) else [x] for x in tensors)]
         self._borrowed = any(dlpack.is_foreign(x[0]) for x in given_arrays)
-        a, b, *each = map(arrays.adopt_each, given_arrays, ("a", "b", *["args"] * len(tensors)))
-        self.arrays: list[Any] = [a, b, out and arrays.adopt_each(out, "out", written=True), *each]
-        self._like = like = a[0]
-        self._library = library = arrays.library_of(like)
+        library, (like,) = arrays.adopt({"a[0]": a[0]})
+        self._library, self._like = library, like
+        adopted = functools.partial(arrays.adopt_each, like)
+        a, b, *each = map(adopted, given_arrays, ("a", "b", *["args"] * len(tensors)))
+        out = adopted(out, "out", written=True) if out else None
+        self.arrays: list[Any] = [a, b, out, *each]
+        self._written = out or []
+        self._returned: list[Any] = []
         self._queue = library.queue([like])
         self.device, self.is_pinned = self._queue.device, library.FIXED_IN_PLACE
 
@@ -150,6 +154,7 @@ class ListProduct:
     def pin(self) -> None:
         """Keeps the arrays' memory alive, even if they are later pointed elsewhere."""
         self._views = [x[...] for each in self.arrays for x in each or ()]
+        self._written = self._library.owners(self._written)
         self.is_pinned = True
 
     def is_for(self, *given: Any) -> bool:
@@ -160,8 +165,7 @@ class ListProduct:
         if new is held or new is None or held is None:
             return new is held
         new = new if isinstance(new, list | tuple) else [new]
-        same = len(new) == len(held) and all(map(operator.is_, new, held))
-        return same and self._library.FIXED_IN_PLACE
+        return self._library.FIXED_IN_PLACE and have_same_items(new, held)
 
     def run(self, scalars: Sequence[Any]) -> list[Any]:
         out, packed = self.arrays[Buffer.OUT], self.problem.epilogue.packed(scalars)
@@ -180,5 +184,8 @@ class ListProduct:
                 return results
             for target, result in zip(out, results, strict=True):
                 target[...] = result
-        self._library.written(out)
-        return list(out)
+        self._library.written(self._written)
+        # On a GPU, a new list would take longer than the products.
+        if not have_same_items(self._returned, out):
+            self._returned = list(out)
+        return self._returned

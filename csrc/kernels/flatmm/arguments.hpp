@@ -12,6 +12,7 @@ template <int NumDTensor, int Rank = 1, int FurtherWords = 0>
 struct FlatmmKernelArgs : Arguments<Rank, tensor_d + NumDTensor, FurtherWords, 1> {
   i64 k_batch;      // split-K slices
   i64 slice_depth;  // of all but the last, in whole steps
+  i64 x_first, x_admit;
 };
 
 template <class P>
@@ -24,12 +25,15 @@ struct Share {
   int rows, cols;
   Item<P> item;
 
-  // Neighbouring groups take the same columns, and so find the weights in cache.
-  BL_INLINE static Share of(const auto& args, i64 group, int block_m) {
-    const i64 block_n = args.schedule[0];
-    const i64 row0 = take_digit(group, ceil_div(args.m, block_m)) * block_m;
+  // The groups of a cluster come first: `sharers` blocks of columns, and the slices. Then come
+  // groups with the same columns, which find the weights in cache. Spare sharers have no columns.
+  BL_INLINE static Share of(const auto& args, i64 group, int block_m, int sharers = 1) {
+    const i64 block_n = args.schedule[0], sharer = u64(group) % sharers;
+    group = u64(group) / sharers;
     const i64 slice = take_digit(group, args.k_batch), k0 = slice * args.slice_depth;
-    const i64 col0 = take_digit(group, ceil_div(args.n, block_n)) * block_n;
+    const i64 row0 = take_digit(group, ceil_div(args.m, block_m)) * block_m;
+    const i64 col0 =
+        (take_digit(group, ceil_div(args.n, sharers * block_n)) * sharers + sharer) * block_n;
     return {row0,
             col0,
             slice,
@@ -40,6 +44,9 @@ struct Share {
             Item<P>(args, group)};
   }
 
+  BL_INLINE u32 first_step() const { return u64(k0) / Packed::step; }
+  BL_INLINE u32 end_step() const { return ceil_div(u64(k0 + depth), Packed::step); }
+
   BL_INLINE auto a(const auto& args) const { return item.a(args).from(row0, k0); }
 
   // Of the first or second weight matrix. Past the last panel it is the last again.
@@ -48,7 +55,7 @@ struct Share {
     const auto second =
         global_pointer<Scalar<typename P::B>>(args.bound[which ? P::tensors : tensor_b]);
     return Packed::panel(decltype(b){second + item.offset[tensor_b], b.row, b.col}, args.k,
-                         col0 + least(col, cols - 1) / panel_cols * panel_cols);
+                         (col0 + least(col, cols - 1)) / panel_cols * panel_cols);
   }
 
   // Calls store(address, values) for the finished outputs from (row, col) of this share on. With

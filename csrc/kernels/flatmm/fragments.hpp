@@ -84,9 +84,10 @@ BL_INLINE u32 pair_from(const u32* piece, int pair) {
     constexpr u32 zero = bias | 8 * both;
     return subtract_pairs<same<To, bf16>>(and_xor(piece[0] >> 4 * pair, 15 * both, zero), zero);
   } else {
-    const u32 bytes = spread_bytes(piece[pair / 2], pair % 2);
+    const u32 bytes = spread_bytes(piece[0], piece[1], pair);
     if constexpr (same<To, f16>) {
-      return subtract_pairs<false>(bytes ^ (bias | 128 * both), bias | 128 * both);
+      return subtract_pairs<false>(and_xor(bytes, 255 * both, bias | 128 * both),
+                                   bias | 128 * both);
     } else {
       // bfloat16 has room for seven bits. The sign bit doubles what is subtracted instead.
       return subtract_pairs<true>(and_xor(bytes, 127 * both, bias),
@@ -111,11 +112,10 @@ BL_INLINE auto weights_in(const Run<typename Packed::Weight, Packed::vector> (&v
             pair_from<To, Weight>(vectors[v].words + block * Packed::bits / 4, pair);
       }
     } else if constexpr (same<To, Weight> && (Packed::bits == 8 || Packed::bits == 16)) {
-      // An operand may interleave the words of several vectors.
       constexpr int words = piece * Packed::bits / 32;
       BL_UNROLL
       for (int i = 0; i < words; ++i)
-        run.words[v * words + i] = copied(vectors[v].words[block * words + i]);
+        run.words[v * words + i] = vectors[v].words[block * words + i];
     } else {
       BL_UNROLL
       for (int row = 0; row < piece; ++row) {

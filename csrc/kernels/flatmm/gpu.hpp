@@ -1,89 +1,60 @@
 // flatmm on a GPU. Waves side by side along N share slabs of A through LDS, and each streams its
 // own weights from global memory straight into registers, a few steps before it needs them.
-//
-// Waves along K take the steps in turn. Their sums meet in LDS, on the way to the epilogue.
+// Waves along K take the steps in turn.
 #pragma once
 
 #include "atoms/emulator.hpp"
-#include "flatmm/arguments.hpp"
-#include "flatmm/fragments.hpp"
+#include "flatmm/tile.hpp"
 #include "gpu/slab_ring.hpp"
 #include "gpu/tile_loader.hpp"
 
 namespace batchlas::flatmm {
 
 struct GpuPolicy {
-  int block_m, block_n, block_k, waves_m, waves_n, waves_k, warp_m, warp_n;
-  int stages, steps_ahead, a_pitch;
+  Tiling tiling;
+  int block_k, stages, steps_ahead, a_pitch;
   gpu::Access a;
-  bool partial;
 };
 
-// An emulated atom, or a CPU, would take minutes to compile what a GPU needs unrolled.
-#if BL_EMULATED
-#define BL_TILE_LOOP BL_ROLLED
-#else
-#define BL_TILE_LOOP BL_UNROLL
-#endif
-
 template <class P, class Packed, class Atom, GpuPolicy Policy>
-struct Gpu {
+struct Gpu : Tile<P, Packed, Atom, Policy.tiling> {
   using Arguments = ArgumentsFor<P>;
+  static constexpr bool starts_early = true;
+
+  using Block = Tile<P, Packed, Atom, Policy.tiling>;
+  using Block::atoms_m, Block::atoms_n, Block::matrices, Block::lane, Block::wave_k;
+  using Block::first_row, Block::first_col, Block::for_each_stream;
+  using Sums = typename Block::Sums;
   using TypeA = typename P::A;
-  using Sum = Scalar<typename P::Sum>;
   using LinesA = Lines<Atom, side_a>;
   using LinesB = Lines<Atom, side_b>;
   using LinesC = Lines<Atom, side_c>;
 
-  static constexpr int atoms_m = Policy.block_m / Policy.waves_m / Atom::m;
-  static constexpr int atoms_n = Policy.block_n / Policy.waves_n / Atom::n;
-  static constexpr int matrices = P::facts.sums, ahead = Policy.steps_ahead;
-  static constexpr int slab_steps = Policy.block_k / Packed::step / Policy.waves_k;
+  static constexpr int block_m = Policy.tiling.block_m, waves_k = Policy.tiling.waves_k;
+  static constexpr int ahead = Policy.steps_ahead,
+                       slab_steps = Policy.block_k / Packed::step / waves_k;
   static constexpr int lane_vectors = lane_groups / LinesB::ways,
                        lane_run = lane_vectors * Packed::piece;
   static constexpr int blocks_per_scale = Packed::step / Packed::block / Packed::scales_per_step;
-  static constexpr int stage_size = Policy.block_m * Policy.a_pitch;
+  static constexpr int stage_size = block_m * Policy.a_pitch;
   static_assert(Policy.stages * stage_size * sizeof(Scalar<TypeA>) <= BL_LDS_BYTES);
-  static_assert(BL_THREADS == Policy.waves_m * Policy.waves_n * Policy.waves_k * Atom::lanes);
+  static_assert(BL_THREADS == Block::waves * Atom::lanes);
 
-  using Sums = typename Atom::C[matrices][atoms_n][atoms_m];
-
+  using Scales = Run<typename Packed::Scale, Packed::scales_per_step>;
   // What a lane loads for one step of one atom's columns.
   struct Loaded {
     Run<typename Packed::Weight, Packed::vector> vectors[LinesB::count][lane_vectors];
-    Run<typename Packed::Scale, Packed::scales_per_step> scales[Packed::scaled ? LinesC::count : 1];
+    Scales scales[Packed::scaled ? LinesC::count : 1];
   };
   using Step = Loaded[matrices][atoms_n];
 
-  BL_INLINE static int lane() { return u32(local_id()) % Atom::lanes; }
-  BL_INLINE static u32 wave() { return u32(local_id()) / Atom::lanes; }
-  BL_INLINE static int wave_k() { return wave() / (Policy.waves_n * Policy.waves_m); }
-  // Waves take warp tiles in turn.
-  BL_INLINE static int first_row(int atom) {
-    constexpr int turn = Policy.warp_m / Atom::m;
-    return ((atom / turn * Policy.waves_m + wave() / Policy.waves_n % Policy.waves_m) * turn +
-            atom % turn) *
-           Atom::m;
-  }
-  BL_INLINE static int first_col(int atom) {
-    constexpr int turn = Policy.warp_n / Atom::n;
-    return ((atom / turn * Policy.waves_n + wave() % Policy.waves_n) * turn + atom % turn) *
-           Atom::n;
-  }
-
-  BL_INLINE static void for_each_stream(const auto& visit) {
-    BL_TILE_LOOP
-    for (int i = 0; i < matrices * atoms_n; ++i) visit(i % matrices, i / matrices);
-  }
-
-  // Where this lane's part of each stream starts, and the steps of this group.
+  // Where this lane's part of each stream starts, and the step where it ends.
   struct Streams {
     typename Packed::Panel panels[matrices][atoms_n];
-    u32 first, end;
+    u32 end;
 
     BL_INLINE Streams(const Arguments& args, const Share<P, Packed>& share)
-        : first(u64(share.k0) / Packed::step),
-          end(ceil_div(u64(share.k0 + share.depth), Packed::step)) {
+        : end(share.end_step()) {
       for_each_stream([&](int which, int j) BL_LAMBDA {
         const int col0 = first_col(j) % panel_cols;
         const auto panel = share.panel(args, which, first_col(j));
@@ -94,25 +65,60 @@ struct Gpu {
     }
   };
 
-  BL_INLINE static void load_weights(Step& loaded, const Streams& streams, u32 step) {
-    if (step >= streams.end) return;
-    for_each_stream([&](int which, int j) BL_LAMBDA {
-      const auto panel = streams.panels[which][j];
-      Loaded& mine = loaded[which][j];
-      BL_UNROLL
-      for (int i = 0; i < LinesB::count * lane_vectors; ++i) {
-        const int line = i / lane_vectors, v = i % lane_vectors;
-        stream_four_words((u32*)mine.vectors[line][v].words,
-                          panel.vector_at(step, v, LinesB::distance(line)));
-      }
-      if constexpr (Packed::scaled) {
+  // Loads this wave's next steps, from `first` on.
+  BL_INLINE static void load_weights(Step (&steps)[ahead], const Streams& streams, u32 first) {
+    BL_TILE_LOOP
+    for (int s = 0; s < ahead; ++s) {
+      const u32 further = s * waves_k;
+      if (first + further >= streams.end) continue;
+      for_each_stream([&](int which, int j) BL_LAMBDA {
+        const auto panel = streams.panels[which][j];
+        Loaded& mine = steps[s][which][j];
         BL_UNROLL
-        for (int line = 0; line < LinesC::count; ++line) {
-          mine.scales[line] = gpu::load_run<Packed::scales_per_step, vector_bytes>(
-              panel.scales_at(step, LinesC::distance(line)));
+        for (int i = 0; i < LinesB::count * lane_vectors; ++i) {
+          const int line = i / lane_vectors, v = i % lane_vectors;
+          stream_four_words((u32*)mine.vectors[line][v].words,
+                            panel.vector_at(u64(first) + further, v, LinesB::distance(line)));
         }
-      }
-    });
+        if constexpr (Packed::scaled) {
+          BL_UNROLL
+          for (int line = 0; line < LinesC::count; ++line) {
+            mine.scales[line] = gpu::load_run<Packed::scales_per_step, vector_bytes>(
+                panel.scales_at(u64(first) + further, LinesC::distance(line)));
+          }
+        }
+      });
+    }
+  }
+
+  template <class Word, int N>
+  BL_INLINE static void copy_words(Word (&to)[N], const Word (&from)[N], bool keep) {
+    using Field = Bits<sizeof(Word)>;
+    BL_UNROLL
+    for (int i = 0; i < N; ++i)
+      to[i] = bit_cast<Word>(Field(copied_if(keep, bit_cast<Field>(from[i]))));
+  }
+
+  // Frees the registers that loads arrive in. An NVIDIA wave can wait only for all of its loads, so
+  // they come in batches rather than round a ring. Steps past the end become zero.
+  BL_INLINE static void take_weights(Step (&taken)[ahead], const Step (&loaded)[ahead],
+                                     const Streams& streams, u32 first) {
+    BL_TILE_LOOP
+    for (int s = 0; s < ahead; ++s) {
+      const bool inside = first + s * waves_k < streams.end;
+      for_each_stream([&](int which, int j) BL_LAMBDA {
+        const Loaded& from = loaded[s][which][j];
+        Loaded& to = taken[s][which][j];
+        BL_UNROLL
+        for (int i = 0; i < LinesB::count * lane_vectors; ++i) {
+          const int line = i / lane_vectors, v = i % lane_vectors;
+          copy_words(to.vectors[line][v].words, from.vectors[line][v].words, inside);
+        }
+        BL_UNROLL
+        for (int line = 0; line < LinesC::count * Packed::scaled; ++line)
+          copy_words(to.scales[line].words, from.scales[line].words, inside);
+      });
+    }
   }
 
   BL_INLINE static void multiply_block(Sums& sums, const Step& loaded, const Scalar<TypeA>* a,
@@ -150,7 +156,6 @@ struct Gpu {
     }
   }
 
-  // Scales apply to float32 sums of exact products, so the weights are never rounded.
   BL_INLINE static void multiply_step(Sums& sums, const Step& loaded, const Scalar<TypeA>* a) {
     BL_TILE_LOOP
     for (int scale = 0; scale < Packed::scales_per_step; ++scale) {
@@ -161,32 +166,34 @@ struct Gpu {
                        scale * blocks_per_scale + block);
       }
       if constexpr (Packed::scaled) {
-        for_each_stream([&](int which, int j) BL_LAMBDA {
-          BL_TILE_LOOP
-          for (int i = 0; i < atoms_m * length<typename Atom::C>; ++i) {
-            const int atom = i / length<typename Atom::C>, e = i % length<typename Atom::C>;
-            const auto factor = loaded[which][j].scales[LinesC::line_of(e)].get(scale);
-            multiply_add(sums[which][j][atom].words[e], unscaled[which][j][atom].words[e],
-                         convert<typename Atom::Accumulator>(factor));
-          }
+        Block::add_scaled(sums, unscaled, [&](int which, int j, int line) BL_LAMBDA {
+          return loaded[which][j].scales[line].get(scale);
         });
       }
     }
   }
 
   BL_INLINE static void multiply(Sums& sums, const Arguments& args, const Share<P, Packed>& share) {
-    gpu::TileLoader<TypeA, Policy.block_m, Policy.block_k, Policy.a_pitch, 1, Policy.a, true, true,
+    gpu::TileLoader<TypeA, block_m, Policy.block_k, Policy.a_pitch, 1, Policy.a, true, true,
                     BL_THREADS>
         loader;
     const auto stage = [](int index)
                            BL_LAMBDA { return (Scalar<TypeA>*)lds() + index * stage_size; };
     const Streams streams(args, share);
-    u32 step = streams.first + wave_k();
-    Step ring[ahead] = {};
-    BL_TILE_LOOP
-    for (int i = 0; i < ahead; ++i) load_weights(ring[i], streams, step + i * Policy.waves_k);
-
+    u32 step = share.first_step() + wave_k();
     auto a = share.a(args);
+    Step loaded[ahead] = {}, taken[ahead];
+    // Packed weights never change, so they can set out while the previous kernel still runs.
+    if (!args.x_first) await_previous_kernel();
+    load_weights(loaded, streams, step);
+    if (args.x_admit >= 9999) admit_next_kernel();
+    await_previous_kernel();
+    admit_next_kernel();
+    const auto advance = [&]() BL_LAMBDA {
+      take_weights(taken, loaded, streams, step);
+      load_weights(loaded, streams, step += ahead * waves_k);
+    };
+
     gpu::for_each_slab<Policy.stages, Policy.block_k>(
         share.depth,
         [&](int depth, int index) BL_LAMBDA {
@@ -196,56 +203,20 @@ struct Gpu {
         [&](int depth, int index) BL_LAMBDA { loader.finish(depth, stage(index)); },
         [&](int, int index) BL_LAMBDA {
           BL_TILE_LOOP
-          for (int i = 0; i < slab_steps; ++i, step += Policy.waves_k) {
-            if (step >= streams.end) continue;
-            multiply_step(sums, ring[i % ahead],
-                          stage(index) + (i * Policy.waves_k + wave_k()) * Packed::step);
-            load_weights(ring[i % ahead], streams, step + ahead * Policy.waves_k);
+          for (int i = 0; i < slab_steps; ++i) {
+            if (i > 0 && i % ahead == 0) advance();
+            multiply_step(sums, taken[i % ahead],
+                          stage(index) + (i * waves_k + wave_k()) * Packed::step);
           }
-        });
-  }
-
-  // One warp tile from each wave passes through LDS at a time, so that stores run along rows.
-  BL_INLINE static void write(const Sums& sums, const Arguments& args,
-                              const Share<P, Packed>& share) {
-    constexpr int width = Policy.waves_n * Policy.warp_n, turn = Policy.warp_n / Atom::n;
-    using Staged = Sum[Policy.waves_k][matrices][Policy.block_m][width + 4];
-    static_assert(sizeof(Staged) <= BL_LDS_BYTES);
-    Staged& staged = *(Staged*)lds();
-    BL_ROLLED
-    for (int col0 = 0; col0 < share.cols; col0 += width) {
-      barrier();
-      for_each_stream([&](int which, int j) BL_LAMBDA {
-        if (j / turn * width != col0) return;
-        BL_TILE_LOOP
-        for (int i = 0; i < atoms_m * length<typename Atom::C>; ++i) {
-          const int atom = i / length<typename Atom::C>, e = i % length<typename Atom::C>;
-          const Position at = Atom::c(lane(), e);
-          staged[wave_k()][which][first_row(atom) + at.row][first_col(j % turn) + at.col] =
-              convert<typename P::Sum>(sums[which][j][atom].get(e));
-        }
-      });
-      barrier();
-      for (u32 index = local_id(); index < share.rows * width; index += BL_THREADS) {
-        const int row = index / width, col = index % width;
-        if (col0 + col >= share.cols) continue;
-        Sum totals[matrices];
-        BL_UNROLL
-        for (int i = 0; i < matrices * Policy.waves_k; ++i) {
-          const Sum part = staged[i / matrices][i % matrices][row][col];
-          totals[i % matrices] = i < matrices ? part : totals[i % matrices] + part;
-        }
-        share.template write<Policy.partial>(args, totals, row, col0 + col,
-                                             [](auto* to, auto x) BL_LAMBDA { *to = x; });
-      }
-    }
+        },
+        advance);
   }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
-    const auto share = Share<P, Packed>::of(args, group, Policy.block_m);
+    const auto share = Share<P, Packed>::of(args, group, block_m);
     Sums sums = {};
     multiply(sums, args, share);
-    write(sums, args, share);
+    Block::write(sums, args, share);
   }
 };
 

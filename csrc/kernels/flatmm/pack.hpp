@@ -68,6 +68,7 @@ struct Packer {
                 : move<false>(args, item, step, i / panel_cols, col0 + i % panel_cols));
       }
     }
+    publish_to_next_kernels();
   }
 };
 

@@ -39,12 +39,12 @@ struct Packing {
     u32* weights;
     Scalar<Scale>* scales;
 
-    BL_INLINE u32* vector_at(u32 step, int lane_group, int col) const {
-      return weights + u64(step) * (step_bytes / 4) +
+    BL_INLINE u32* vector_at(u64 step, int lane_group, int col) const {
+      return weights + step * (step_bytes / 4) +
              (lane_group * panel_cols + col) * (vector_bytes / 4);
     }
-    BL_INLINE Scalar<Scale>* scales_at(u32 step, int col) const {
-      return scales + (u64(step / steps_per_scale) * panel_cols + col) * scales_per_step;
+    BL_INLINE Scalar<Scale>* scales_at(u64 step, int col) const {
+      return scales + (step / steps_per_scale * panel_cols + col) * scales_per_step;
     }
   };
 

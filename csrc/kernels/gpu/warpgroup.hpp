@@ -28,21 +28,15 @@ struct Warpgroup {
   static constexpr int tile_k = 64, stages = Policy.stages, cluster = Policy.cluster;
   static constexpr int warpgroups = Policy.tile_m / box_lines, b_boxes = Policy.tile_n / box_lines;
 
+  using Ring = hopper::Ring<stages, cluster>;
   struct Shared {
     struct Stage {
       char a[warpgroups][box_bytes], b[b_boxes][box_bytes];
     } ring[stages];
     char out[warpgroups][2][box_bytes];
-    hopper::Barrier filled[stages], emptied[stages];
+    Ring barriers;
   };
   static_assert(sizeof(Shared) == BL_LDS_BYTES && BL_THREADS == warpgroups * 128 + 32);
-
-  struct Turn {
-    int stage = 0, parity = 0;
-    BL_INLINE void advance() {
-      if (++stage == stages) stage = 0, parity ^= 1;
-    }
-  };
 
   // Calls visit(item, first row, first column) for each of this group's tiles.
   BL_INLINE static void for_each_tile(const auto& args, const auto& visit) {
@@ -58,34 +52,27 @@ struct Warpgroup {
     }
   }
 
-  // A map has a single position along an axis that its tensor is broadcast over.
-  BL_INLINE static hopper::Coordinates box_at(const auto& args, const Item<P>& item, int tensor,
-                                              bool along_cols, int row, int col) {
-    const auto batch = [&](int axis) {
-      return args.batch_stride[axis][tensor] ? int(item.index[axis]) : 0;
-    };
-    return {along_cols ? col : row, along_cols ? row : col, {batch(0), batch(1)}};
-  }
-
   BL_INLINE static void load(const Arguments& arguments, Shared& shared) {
     const auto& args = arguments.problem;
-    Turn turn;
+    typename Ring::Turn turn;
     for_each_tile(args, [&](const Item<P>& item, int row0, int col0) {
       BL_ROLLED
       for (int k = 0; k < args.k; k += tile_k, turn.advance()) {
         auto& stage = shared.ring[turn.stage];
-        auto& filled = shared.filled[turn.stage];
-        shared.emptied[turn.stage].wait(turn.parity ^ 1);
+        auto& filled = shared.barriers.filled[turn.stage];
+        shared.barriers.await_emptied(turn);
         filled.arrive_and_expect(sizeof stage);
         BL_UNROLL
         for (int i = 0; i < warpgroups; ++i) {
-          const auto at = box_at(args, item, tensor_a, Policy.a_along_k, row0 + i * box_lines, k);
+          const auto at =
+              hopper::box_at(args, item, tensor_a, Policy.a_along_k, row0 + i * box_lines, k);
           hopper::load_box<1>(stage.a[i], arguments.maps[tensor_a], at, filled);
         }
         BL_UNROLL
         for (int share = 0; share < b_boxes / cluster; ++share) {
           const int j = share * cluster + group_id() % cluster;
-          const auto at = box_at(args, item, tensor_b, Policy.b_along_k, col0 + j * box_lines, k);
+          const auto at =
+              hopper::box_at(args, item, tensor_b, Policy.b_along_k, col0 + j * box_lines, k);
           hopper::load_box<cluster>(stage.b[j], arguments.maps[tensor_b], at, filled);
         }
       }
@@ -119,18 +106,15 @@ struct Warpgroup {
       hopper::warpgroup_barrier(warpgroup);
       if (thread == 0) {
         hopper::store_box(box, arguments.maps[tensor_c],
-                          box_at(args, item, tensor_c, true, row0, col0 + first));
+                          hopper::box_at(args, item, tensor_c, true, row0, col0 + first));
       }
     }
   }
 
   BL_INLINE static void multiply(const Arguments& arguments, Shared& shared) {
     const auto& args = arguments.problem;
-    const int warpgroup = shuffle_word(local_id() / 128, 0), lane = local_id() % 32;
-    const auto release = [&](int stage) {
-      if (lane < cluster) shared.emptied[stage].template arrive<cluster>(lane);
-    };
-    Turn turn;
+    const int warpgroup = shuffle_word(local_id() / 128, 0);
+    typename Ring::Turn turn;
     int buffer = 0;
     typename Atom::Sums sums = {};
     for_each_tile(args, [&](const Item<P>& item, int row0, int col0) {
@@ -138,14 +122,14 @@ struct Warpgroup {
       BL_ROLLED
       for (int k = 0; k < args.k; k += tile_k, turn.advance()) {
         const auto& stage = shared.ring[turn.stage];
-        shared.filled[turn.stage].wait(turn.parity);
+        shared.barriers.await_filled(turn);
         Atom::start(sums, stage.a[warpgroup], stage.b[0], k > 0);
-        Atom::await_earlier();
-        if (k > 0) release(previous);
+        await_earlier_batches();
+        if (k > 0) shared.barriers.release(previous);
         previous = turn.stage;
       }
-      Atom::await_all(sums);
-      release(previous);
+      await_batches(sums);
+      shared.barriers.release(previous);
       write(arguments, shared, item, sums, row0 + warpgroup * box_lines, col0, buffer);
     });
     if (local_id() % 128 == 0) hopper::await_stores<0>();
@@ -153,19 +137,14 @@ struct Warpgroup {
 
   BL_INLINE static void run(const Arguments& arguments, i64) {
     Shared& shared = *(Shared*)lds();
-    if (local_id() < stages) {
-      shared.filled[local_id()].create(1);
-      shared.emptied[local_id()].create(4 * warpgroups * cluster);
-      hopper::fence_for_copies();
-    }
-    cluster > 1 ? hopper::cluster_barrier() : barrier();
+    shared.barriers.create(4 * warpgroups);
     if (shuffle_word(local_id() / 128, 0) < warpgroups) {
       multiply(arguments, shared);
     } else if (local_id() % 32 == 0) {
       load(arguments, shared);
     }
     // No group may leave while another can still signal it.
-    if constexpr (cluster > 1) hopper::cluster_barrier();
+    if constexpr (cluster > 1) cluster_barrier();
   }
 };
 

@@ -63,12 +63,13 @@ BL_INLINE u32 subtract_pairs(u32 x, u32 y) {
   }
 }
 
-BL_INLINE u32 copied(u32 word) { return word; }
+BL_INLINE u32 copied_if(bool keep, u32 word) { return keep ? word : 0; }
 BL_INLINE u32 and_xor(u32 x, u32 mask, u32 bits) { return (x & mask) ^ bits; }
 
-// The two bytes of one half of a word, each widened to 16 bits.
-BL_INLINE u32 spread_bytes(u32 word, int half) {
-  return bit_cast<u32>(cast_lanes<u16, 2>(bit_cast<Lanes<u8, 2>>(u16(word >> 16 * half))));
+// One of the four pairs of bytes in two words, as the low bytes of a word's halves.
+BL_INLINE u32 spread_bytes(u32 low, u32 high, int pair) {
+  const u16 bytes = (pair < 2 ? low : high) >> pair % 2 * 16;
+  return bit_cast<u32>(cast_lanes<u16, 2>(bit_cast<Lanes<u8, 2>>(bytes)));
 }
 
 // From 16-byte aligned global memory that is read only once.
@@ -95,5 +96,15 @@ BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
 BL_INLINE void commit_copies() {}
 template <int StillPending>
 BL_INLINE void await_copies() {}
+
+// Kernels do not overlap.
+BL_INLINE void await_previous_kernel() {}
+BL_INLINE void admit_next_kernel() {}
+BL_INLINE void publish_to_next_kernels() {}
+
+// There are no clusters.
+void cluster_barrier();
+void relaxed_cluster_barrier();
+const char* lds_of(int member);
 
 }  // namespace batchlas

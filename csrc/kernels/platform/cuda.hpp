@@ -6,16 +6,10 @@
 #define BL_LAMBDA
 #define BL_MATH(name) ::name
 
-#if BL_CLUSTER > 1
-#define BL_CLUSTERED __cluster_dims__(BL_CLUSTER, 1, 1)
-#else
-#define BL_CLUSTERED
-#endif
-
-#define BL_KERNEL(Kernel)                                                                   \
-  extern "C" __global__ void BL_CLUSTERED __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS) \
-      batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {                \
-    Kernel::run(arguments, batchlas::group_id());                                           \
+#define BL_KERNEL(Kernel)                                                      \
+  extern "C" __global__ void __launch_bounds__(BL_THREADS, BL_RESIDENT_GROUPS) \
+      batchlas_kernel(const __grid_constant__ Kernel::Arguments arguments) {   \
+    batchlas::run_in_order<Kernel>(arguments);                                 \
   }
 
 namespace batchlas {
@@ -81,9 +75,11 @@ BL_INLINE u32 subtract_pairs(u32 x, u32 y) {
   return x;
 }
 
-// A copy in a register of its own. ptxas would repeat a plain one for each instruction that needs
-// it.
-BL_INLINE u32 copied(u32 word) { return word * gridDim.z; }
+// The word or zero, copied here and now: compilers would otherwise move the copy, or repeat it.
+BL_INLINE u32 copied_if(bool keep, u32 word) {
+  asm volatile("mul.lo.u32 %0, %1, %2;" : "=r"(word) : "r"(word), "r"(keep ? gridDim.z : 0));
+  return word;
+}
 
 // (x & mask) ^ bits. With two constants, the compiler would take two instructions.
 BL_INLINE u32 and_xor(u32 x, u32 mask, u32 bits) {
@@ -91,9 +87,9 @@ BL_INLINE u32 and_xor(u32 x, u32 mask, u32 bits) {
   return x;
 }
 
-// The two bytes of one half of a word, each widened to 16 bits.
-BL_INLINE u32 spread_bytes(u32 word, int half) {
-  return __byte_perm(word, 0, half ? 0x4342 : 0x4140);
+// One of the four pairs of bytes in two words, as the low bytes of a word's halves.
+BL_INLINE u32 spread_bytes(u32 low, u32 high, int pair) {
+  return __byte_perm(low, high, 0x1100 + 0x2222 * pair);
 }
 
 BL_INLINE i64 group_id() { return blockIdx.x; }
@@ -108,10 +104,10 @@ BL_INLINE u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, l
 
 template <class T>
 BL_INLINE T* global_pointer(u64 address) {
-  // NVRTC 13.0 never finishes compiling __cvta_global_to_generic here.
-  T* pointer = (T*)address;
+  // NVRTC 13.0 never finishes compiling __cvta_global_to_generic here, and fails on some T*.
+  void* pointer = (void*)address;
   __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  return (T*)pointer;
 }
 
 // To 16-byte aligned global memory. Left to itself, the compiler often splits such a store.
@@ -121,9 +117,9 @@ BL_INLINE void store_four_words(u32* to, const u32* words) {
 }
 
 // From 16-byte aligned global memory that is read only once. The load stays where it is written,
-// well before its use.
+// well before its use. With ".nc" it could even move above the wait for the previous kernel.
 BL_INLINE void stream_four_words(u32* words, const u32* from) {
-  asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(__cvta_generic_to_global(from)));
 }
@@ -177,6 +173,53 @@ BL_INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(StillPending) : "memory");
 #endif
+}
+
+// From Hopper on, a kernel may start before the previous one has ended. Until this returns, it
+// may write no global memory, and read only what was published.
+BL_INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A mainloop that declares `starts_early` does its own waiting.
+template <class Kernel>
+BL_INLINE void run_in_order(const typename Kernel::Arguments& arguments) {
+  if constexpr (!requires { Kernel::starts_early; }) await_previous_kernel();
+  Kernel::run(arguments, group_id());
+}
+
+// The next kernel may start once every group has said so, or has ended.
+BL_INLINE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Lets later kernels read what this group has written, even before they wait.
+BL_INLINE void publish_to_next_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.global;\nfence.acq_rel.gpu;" ::: "memory");
+  barrier();
+  admit_next_kernel();
+#endif
+}
+
+// The groups of a cluster run at the same time, and can read each other's LDS.
+BL_INLINE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// The same without waiting for stores to land, for when the others only need to be done reading.
+BL_INLINE void relaxed_cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+BL_INLINE const char* lds_of(int member) {
+  const char* theirs;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(lds()), "r"(member));
+  return theirs;
 }
 
 }  // namespace batchlas

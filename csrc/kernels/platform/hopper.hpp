@@ -1,4 +1,4 @@
-// What Hopper adds to the CUDA platform: clusters, transaction barriers and bulk tensor copies.
+// What Hopper adds to the CUDA platform: transaction barriers and bulk tensor copies.
 #pragma once
 
 #include "platform/platform.hpp"
@@ -15,10 +15,6 @@ struct Coordinates {
 };
 
 BL_INLINE i64 group_count() { return gridDim.x; }
-
-BL_INLINE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-}
 
 // Among the 128 work-items of one warpgroup.
 BL_INLINE void warpgroup_barrier(int warpgroup) {
@@ -67,16 +63,67 @@ struct Barrier {
   }
 };
 
-// Copies one box to the same place in the LDS of each of the cluster's first Receivers groups, or
-// to this group's alone. What lies outside the array arrives as zeros.
+// The barriers of a ring of LDS stages, which the copy engine fills for so many groups at once.
+template <int Stages, int Groups>
+struct Ring {
+  Barrier filled[Stages], emptied[Stages];
+
+  struct Turn {
+    int stage = 0, parity = 0;
+    BL_INLINE void advance() {
+      if (++stage == Stages) stage = 0, parity ^= 1;
+    }
+  };
+
+  // For all work-items. So many waves of each group will read the stages.
+  BL_INLINE void create(int waves) {
+    if (local_id() < Stages) {
+      filled[local_id()].create(1);
+      emptied[local_id()].create(waves * Groups);
+      fence_for_copies();
+    }
+    Groups > 1 ? cluster_barrier() : barrier();
+  }
+
+  BL_INLINE void await_emptied(Turn turn) { emptied[turn.stage].wait(turn.parity ^ 1); }
+  BL_INLINE void await_filled(Turn turn) { filled[turn.stage].wait(turn.parity); }
+
+  // For all lanes of a wave that is done with the stage.
+  BL_INLINE void release(int stage, int first_member = 0) {
+    const int lane = local_id() % 32;
+    if (lane < Groups) emptied[stage].template arrive<Groups>(first_member + lane);
+  }
+};
+
+// A map has a single position along an axis that its tensor is broadcast over.
+BL_INLINE Coordinates box_at(const auto& args, const auto& item, int tensor, bool along_cols,
+                             int row, int col) {
+  const auto batch = [&](int axis) {
+    return args.batch_stride[axis][tensor] ? int(item.index[axis]) : 0;
+  };
+  return {along_cols ? col : row, along_cols ? row : col, {batch(0), batch(1)}};
+}
+
+// Copies aligned 16-byte chunks to LDS.
+BL_INLINE void load_bytes(void* to, const void* from, u32 bytes, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(lds_address(to)),
+      "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(lds_address(&done))
+      : "memory");
+}
+
+// Copies one box to the same place in the LDS of Receivers of the cluster's groups, or to this
+// group's alone. What lies outside the array arrives as zeros.
 template <int Receivers>
-BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done) {
+BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done,
+                        int first_member = 0) {
 #define BL_LOAD_BOX(variant, mask)                                                          \
   asm volatile(                                                                             \
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" variant \
       " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(lds_address(to)),                \
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]),          \
-      "r"(lds_address(&done)), "h"(u16((1 << Receivers) - 1))                               \
+      "r"(lds_address(&done)), "h"(u16(((1 << Receivers) - 1) << first_member))             \
       : "memory")
   if constexpr (Receivers == 1) {
     BL_LOAD_BOX("", "");

@@ -38,7 +38,7 @@ class Library(Protocol):
     def finish(self, result: Any, given: bool) -> Any:
         """What the call returns, once `result` is written. `given` says that it was `out`."""
 
-    def classify(self, arrays: Sequence[Any]) -> Classes:
+    def classify(self, arrays: list[Any]) -> Classes:
         """Sorts many arrays into kinds that differ in nothing but their addresses."""
 
     def unstack(self, array: Any) -> Sequence[Any]:
@@ -46,6 +46,9 @@ class Library(Protocol):
 
     def written(self, arrays: Sequence[Any]) -> None:
         """Says that a kernel has changed these arrays."""
+
+    def owners(self, arrays: list[Any]) -> list[Any]:
+        """The fewest arrays that `written` needs in place of these."""
 
     def wait(self, like: Any) -> None:
         """Returns when the work that is queued where `like` is has been done."""
@@ -92,13 +95,18 @@ def library_of(array: Any) -> Library:
     return LIBRARIES.get(type(array)) or adopt({"the array": array})[0]
 
 
-def adopt_each(items: Sequence[Any], name: str, written: bool = False) -> list[Any]:
-    """Every item as an array of one of the libraries."""
-    if LIBRARIES.keys() >= set(map(type, items)):
-        return list(items)
-    if written:
-        return [adopt({}, x) and x for x in items]
-    return [x if type(x) in LIBRARIES else adopt({f"an item of {name}": x})[1][0] for x in items]
+def adopt_each(first: Any, items: Sequence[Any], name: str, written: bool = False) -> list[Any]:
+    """Every item as an array of the same library as `first`."""
+    library = library_of(first)
+    strangers = {x for x in set(map(type, items)) if LIBRARIES.get(x) is not library}
+
+    def adopted(item: Any) -> Any:
+        if written:
+            adopt({"a[0]": first}, item)
+            return item
+        return adopt({"a[0]": first, f"an item of {name}": item})[1][1]
+
+    return [adopted(x) if type(x) in strangers else x for x in items] if strangers else list(items)
 
 
 def aligned_bytes(library: Library, arrays: Sequence[Any], size: int) -> Any:

@@ -51,7 +51,7 @@ def finish(result: Any, given: bool) -> Any:
     return result
 
 
-def classify(arrays: Sequence[Any]) -> Classes:
+def classify(arrays: list[Any]) -> Classes:
     keys = map(attrgetter("shape", "strides", "dtype", "data.device_id"), arrays)
     return classes_by(map(attrgetter("data.ptr"), arrays), keys, arrays)
 
@@ -62,6 +62,10 @@ def unstack(array: Any) -> Sequence[Any]:
 
 def written(arrays: Sequence[Any]) -> None:
     pass
+
+
+def owners(arrays: list[Any]) -> list[Any]:
+    return []
 
 
 def wait(like: Any) -> None:

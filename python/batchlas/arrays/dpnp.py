@@ -81,7 +81,7 @@ def finish(result: Any, given: bool) -> Any:
     return result
 
 
-def classify(arrays: Sequence[Any]) -> Classes:
+def classify(arrays: list[Any]) -> Classes:
     usms = list(map(_usm, arrays))
     keys = map(attrgetter("shape", "strides", "dtype", "sycl_queue", "flags.writable"), usms)
     return classes_by(map(attrgetter("_pointer"), usms), keys, arrays)
@@ -95,6 +95,10 @@ def unstack(array: Any) -> Sequence[Any]:
 
 def written(arrays: Sequence[Any]) -> None:
     pass
+
+
+def owners(arrays: list[Any]) -> list[Any]:
+    return []
 
 
 def wait(like: Any) -> None:

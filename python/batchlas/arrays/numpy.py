@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
+from .._arrays import address_of, classify_numpy
 from ..backends import Queue
-from ..backends.sycl import address_of, classify_arrays, host_queue
+from ..backends.sycl import host_queue
 from ..layout import Layout
 from . import Allocator, Classes, element_strides
 
@@ -53,9 +54,8 @@ def finish(result: Any, given: bool) -> Any:
     return result if given or result.ndim else result[()]
 
 
-def classify(arrays: Sequence[Any]) -> Classes:
-    addresses, kinds, firsts = classify_arrays(arrays)
-    return addresses, kinds, [arrays[i] for i in firsts]
+def classify(arrays: list[Any]) -> Classes:
+    return classify_numpy(arrays)
 
 
 def unstack(array: Any) -> Sequence[Any]:
@@ -64,6 +64,10 @@ def unstack(array: Any) -> Sequence[Any]:
 
 def written(arrays: Sequence[Any]) -> None:
     pass
+
+
+def owners(arrays: list[Any]) -> list[Any]:
+    return []
 
 
 def wait(like: Any) -> None:

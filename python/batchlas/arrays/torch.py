@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import dtypes
+from .._arrays import classify_exchanged
 from ..backends import Queue, gpu_queue
 from ..layout import Layout
 from . import Allocator, Classes, classes_by, huge_pages, one_place
@@ -29,11 +30,16 @@ def _needs_gradient(tensor: Any) -> bool:
     return bool(tensor.requires_grad and torch.is_grad_enabled())
 
 
+def _without_storage(error: Exception) -> TypeError:
+    cause = str(error).partition("\n")[0]
+    return TypeError(f"only dense tensors with storage can be multiplied: {cause}")
+
+
 def inspect(tensor: Any) -> tuple[int, Hashable]:
     try:
         address, strides = tensor.data_ptr(), tensor.stride()
     except RuntimeError as error:
-        raise TypeError(f"only dense tensors with storage can be multiplied: {error}") from None
+        raise _without_storage(error) from None
     return address, (
         tensor.shape,
         strides,
@@ -102,13 +108,19 @@ def finish(result: Any, given: bool) -> Any:
     return result
 
 
-def classify(arrays: Sequence[Any]) -> Classes:
+def classify(arrays: list[Any]) -> Classes:
     Tensor = torch.Tensor
-    facts = [attrgetter("shape", "dtype", "device", "requires_grad"), Tensor.stride, Tensor.is_neg]
-    facts += [Tensor.is_conj] * arrays[0].is_complex()
-    facts += [_needs_gradient] * (forward_ad._current_level >= 0)
-    keys = zip(*(map(fact, arrays) for fact in facts), strict=True)
-    return classes_by(map(Tensor.data_ptr, arrays), keys, arrays)
+    tests = [Tensor.is_neg] + [Tensor.is_conj] * arrays[0].is_complex()
+    tests += [_needs_gradient] * (forward_ad._current_level >= 0)
+    tests += [attrgetter("requires_grad")] * torch.is_grad_enabled()
+    try:
+        if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):  # from PyTorch 2.10 on
+            return classify_exchanged(arrays, exchange, tests)
+        facts = [attrgetter("shape", "dtype", "device"), Tensor.stride, *tests]
+        keys = zip(*(map(fact, arrays) for fact in facts), strict=True)
+        return classes_by(map(Tensor.data_ptr, arrays), keys, arrays)
+    except (BufferError, RuntimeError) as error:
+        raise _without_storage(error) from None
 
 
 def unstack(array: Any) -> Sequence[Any]:
@@ -118,6 +130,11 @@ def unstack(array: Any) -> Sequence[Any]:
 def written(arrays: Sequence[Any]) -> None:
     # Lets autograd notice that a tensor it saved has changed.
     torch.autograd.graph.increment_version(arrays)
+
+
+def owners(arrays: list[Any]) -> list[Any]:
+    bases = (x if x._base is None else x._base for x in arrays)
+    return list({id(base): base for base in bases}.values())
 
 
 def wait(like: Any) -> None:

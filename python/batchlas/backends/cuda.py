@@ -124,7 +124,28 @@ class _Gpu:
 
 
 _gpu = functools.cache(_Gpu)
-_stream = functools.lru_cache(256)(driver.CUstream)
+
+
+def configuration(launch: Launch, device: Device, stream: int) -> Any:
+    config, attributes = driver.CUlaunchConfig(), []
+    config.gridDimX, config.blockDimX = launch.groups, launch.kernel.threads
+    config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+    config.sharedMemBytes, config.hStream = launch.kernel.lds_bytes, stream
+
+    def attribute(name: Any) -> Any:
+        attributes.append(driver.CUlaunchAttribute())
+        attributes[-1].id = name
+        return attributes[-1].value
+
+    names = driver.CUlaunchAttributeID
+    if device.compute_capability >= 90:  # see await_previous_kernel in cuda.hpp
+        early = attribute(names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        early.programmaticStreamSerializationAllowed = 1
+    if launch.cluster > 1:
+        cluster = attribute(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim
+        cluster.x, cluster.y, cluster.z = launch.cluster, 1, 1
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
 
 
 class StreamQueue:
@@ -138,7 +159,7 @@ class StreamQueue:
         gpu, ordinal, current_stream = self._gpu, self._ordinal, self._current_stream
         with _compiling:
             function = gpu.load(launch.kernel)
-        shape = (launch.groups, 1, 1, launch.kernel.threads, 1, 1, launch.kernel.lds_bytes)
+        on_stream = functools.lru_cache(64)(functools.partial(configuration, launch, gpu.device))
         context, maps = int(gpu.context), launch.tensor_maps
 
         def run(arguments: bytes, arrays: object) -> None:
@@ -149,10 +170,8 @@ class StreamQueue:
                 addresses = struct.unpack_from("3Q", arguments)
                 arguments = b"".join([*map(_encoded, maps, addresses), arguments])
             parameters = ctypes.c_char_p(arguments)
-            stream = _stream(current_stream(ordinal))
-            result = driver.cuLaunchKernel(
-                function, *shape, stream, ctypes.addressof(parameters), 0
-            )
+            config = on_stream(current_stream(ordinal))
+            result = driver.cuLaunchKernelEx(config, function, ctypes.addressof(parameters), 0)
             if result[0]:
                 _checked(result)
 

@@ -24,7 +24,6 @@ except ImportError as error:
         f"no device for host or dpnp arrays: batchlas's SYCL back end is not installed ({error})"
     ) from error
 
-address_of, classify_arrays = _sycl.address_of, _sycl.classify_arrays
 
 _OPTIONS = ("-std=c++20", "-nostdinc", "-I.", "-ffp-model=precise", "-fno-strict-aliasing", "-w")
 _XE_VECTOR_ENGINES = 8

@@ -118,7 +118,13 @@ class Torch(Library):
         graph = self.module.cuda.CUDAGraph()
         with self.module.cuda.graph(graph):
             result = run()
-        return lambda: graph.replay() or result
+
+        # A graph holds only addresses, so `run` has to keep its arrays alive.
+        def replay(arrays_in_use: Run = run) -> Any:
+            graph.replay()
+            return result
+
+        return replay
 
     def gemm(self, a: Any, b: Any, c: Any, beta: float) -> Any:
         if c.ndim != 3:

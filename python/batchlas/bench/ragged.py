@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -101,16 +102,16 @@ class Lists(Workload):
         self.batch = min(case.count(total_bytes, item_bytes * 0.4), MAX_PRODUCTS)
         shares = np.random.default_rng(0).choice(SHARES, (3, self.batch))
         self.sizes = m, n, k = -(-most * shares // SHARES.max())
-        self.a, self.b, self.c = (self._list(library, which) for which in range(3))
+        self.a, self.b, self.c = (self._list(which, library.filled) for which in range(3))
         self.flops = _flops(case, (m * n * k).sum())
         self.bytes_moved = int((m * k + k * n + m * n).sum()) * case.dtype.itemsize
 
-    def _list(self, library: Library, which: int) -> list[Any]:
+    def _list(self, which: int, filled: Callable[..., Any]) -> list[Any]:
         """A's, B's or C's matrices."""
         m, n, k = self.sizes
         rows, cols = ((m, k), (k, n), (m, n))[which]
         ends = (rows * cols).cumsum().tolist()
-        whole = library.filled((ends[-1],), pattern(self.case.dtype, which % 2))
+        whole = filled((ends[-1],), pattern(self.case.dtype, which % 2))
         shapes = zip(ends, rows.tolist(), cols.tolist(), strict=True)
         return [whole[end - m * n : end].reshape(m, n) for end, m, n in shapes]
 
@@ -122,7 +123,9 @@ class Lists(Workload):
 
     def _padded(self, which: int, rows: int, cols: int) -> Any:
         whole = np.zeros((len(self.a), rows, cols), self.case.dtype)
-        for target, x in zip(whole, self._list(Library(), which), strict=False):
+        for target, x in zip(
+            whole, self._list(which, lambda shape, values: np.resize(values, shape)), strict=False
+        ):
             target[: len(x), : x.shape[1]] = x
         return self.library.upload(whole)
 

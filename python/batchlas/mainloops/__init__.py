@@ -10,10 +10,11 @@ from ..policy import (
     Policy,
     RegisterTilePolicy,
     SmallMatrixPolicy,
+    WarpgroupFlatmmPolicy,
     WarpgroupPolicy,
 )
 from ..problem import Problem
-from . import cpu, dot, flatmm, register_tiled, small, warpgroup
+from . import cpu, dot, flatmm, register_tiled, small, warpgroup, warpgroup_flatmm
 
 
 def lower(p: Problem, policy: Policy, device: Device) -> Launch:
@@ -32,5 +33,7 @@ def lower(p: Problem, policy: Policy, device: Device) -> Launch:
             return cpu.lower_blocked(p, policy, device)
         case FlatmmPolicy():
             return flatmm.lower_gpu(p, policy, device)
+        case WarpgroupFlatmmPolicy():
+            return warpgroup_flatmm.lower(p, policy, device)
         case CpuFlatmmPolicy():
             return flatmm.lower_cpu(p, policy, device)

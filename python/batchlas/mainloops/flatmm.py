@@ -11,7 +11,7 @@ from ..device import Device
 from ..dtypes import KERNEL_NAMES
 from ..launch import Launch, braces
 from ..packing import PANEL, Packing
-from ..policy import CpuFlatmmPolicy, FlatmmPolicy
+from ..policy import CpuFlatmmPolicy, FlatmmPolicy, Policy, WarpgroupFlatmmPolicy
 from ..problem import WIDEST_ACCESS, Problem
 from . import cpu, register_tiled
 
@@ -20,6 +20,9 @@ PLAIN_LANES = 16
 #: Limits on what is unrolled, which keep compile times to seconds.
 MAX_WAVE_TILE = 16384
 MAX_SLAB_STEPS = 32
+#: The most groups that every GPU with clusters allows in one.
+MAX_CLUSTER = 8
+X = [99, 1000]
 
 
 def packing_of(p: Problem) -> Packing:
@@ -31,17 +34,46 @@ def slices(p: Problem) -> int:
     return ceil_div(p.k, p.slice_depth) if p.slice_depth else 1
 
 
-def _build(
-    p: Problem, device: Device, header: str, mainloop: str, block: tuple[int, int], **rest: Any
+def sharers(policy: Policy) -> int:
+    """How many groups load their activations together."""
+    return policy.cluster if isinstance(policy, WarpgroupFlatmmPolicy) else 1
+
+
+def fits_cluster(slices: int, policy: Policy, device: Device) -> bool:
+    """Whether split-K slices can meet in each other's LDS, with no workspace or second kernel."""
+    return device.compute_capability >= 90 and slices * sharers(policy) <= MAX_CLUSTER
+
+
+def tiling(p: Problem, policy: Policy, device: Device, **members: int) -> tuple[str, int]:
+    """`Tiling` of tile.hpp, from its other members, and the groups in a cluster."""
+    together = slices(p) if fits_cluster(slices(p), policy, device) else 1
+    rest = {"sharers": sharers(policy), "slices": together, "partial": together < slices(p)}
+    return braces(**members, **rest), sharers(policy) * together
+
+
+def staged_bytes(p: Problem, rows: int, cols: int, waves_k: int) -> int:
+    """Of the sums that pass through LDS at once."""
+    return 4 * waves_k * p.sums * rows * (cols + 4)
+
+
+def build(
+    p: Problem,
+    device: Device,
+    header: str,
+    mainloop: str,
+    block: tuple[int, int],
+    sharers: int = 1,
+    **rest: Any,
 ) -> Launch:
     rows, cols = block
+    across = round_up(ceil_div(p.n, cols), sharers)
     return launch.build(
         p,
         device,
         header,
         mainloop,
-        groups=p.items * slices(p) * ceil_div(p.m, rows) * ceil_div(p.n, cols),
-        schedule=(cols, slices(p), p.slice_depth or p.k),
+        groups=p.items * slices(p) * ceil_div(p.m, rows) * across,
+        schedule=(cols, slices(p), p.slice_depth or p.k, *X),
         strides=(launch.unit_strides(p.a), {}, launch.unit_strides(p.c)),
         **rest,
     )
@@ -67,7 +99,7 @@ def lower_cpu(p: Problem, policy: CpuFlatmmPolicy, device: Device) -> Launch:
     arguments = (
         f"flatmm::{packing_of(p).cpp}, {cpu.atom_template(policy)}, flatmm::CpuPolicy{members}"
     )
-    return _build(
+    return build(
         p, device, "flatmm/cpu.hpp", f"flatmm::Cpu<P, {arguments}>", (policy.block_m, cols)
     )
 
@@ -100,8 +132,8 @@ def shape(p: Problem, policy: FlatmmPolicy, device: Device) -> Shape:
     # Rows are padded by what neighbouring lanes read of one: four pieces on NVIDIA, else one.
     pad = 32 if atom and atom.since else WIDEST_ACCESS // p.a.size
     a_pitch = (ceil_div(block_k, pad) | 1) * pad
-    sums = waves_k * p.sums * block_m * (waves_n * policy.warp_tile[1] + 4)
-    lds_bytes = max(policy.stages * block_m * a_pitch * p.a.size, 4 * sums)
+    sums = staged_bytes(p, block_m, waves_n * policy.warp_tile[1], waves_k)
+    lds_bytes = max(policy.stages * block_m * a_pitch * p.a.size, sums)
     transposed = atom is not None and (policy.traits is None or policy.traits.transpose_c)
     threads = math.prod(policy.waves) * lanes
     return Shape(atom, transposed, lanes, threads, slab_steps, block_k, a_pitch, lds_bytes)
@@ -132,23 +164,28 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
     vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
     vec = WIDEST_ACCESS if p.a.by_rows(p.m, p.k) else power_of_two_in(block_m, WIDEST_ACCESS)
     along_k, vector, alignment = register_tiled.access(p.a, p.m, p.k, vec, vector_size)
-    members = braces(
+    tile, cluster = tiling(
+        p,
+        policy,
+        device,
         block_m=block_m,
         block_n=block_n,
-        block_k=s.block_k,
         waves_m=waves_m,
         waves_n=waves_n,
         waves_k=waves_k,
         warp_m=policy.warp_tile[0],
         warp_n=policy.warp_tile[1],
+    )
+    members = braces(
+        tiling=tile,
+        block_k=s.block_k,
         stages=policy.stages,
         steps_ahead=math.gcd(policy.steps_ahead, s.slab_steps),
         a_pitch=s.a_pitch,
         a=braces(along_k=along_k, vector=vector, alignment=alignment),
-        partial=p.slice_depth is not None,
     )
     arguments = f"flatmm::{packing_of(p).cpp}, {_atom_type(p, policy, device, s)}"
-    return _build(
+    return build(
         p,
         device,
         "flatmm/gpu.hpp",
@@ -156,6 +193,7 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
         (block_m, block_n),
         threads=s.threads,
         lds_bytes=s.lds_bytes,
+        cluster=cluster,
         atom=s.atom,
     )
 

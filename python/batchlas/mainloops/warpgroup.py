@@ -41,16 +41,23 @@ def lds_bytes(policy: WarpgroupPolicy) -> int:
     return lines * BOX_LINE_BYTES + 16 * policy.stages
 
 
-def _tensor_map(p: Problem, x: Operand, rows: int, cols: int) -> TensorMap:
-    inner, *outer = [(cols, x.col), (rows, x.row)][:: 1 if x.by_rows(rows, cols) else -1]
+def tensor_map(p: Problem, x: Operand, rows: int, cols: int, lines: int = BOX_LINES) -> TensorMap:
+    inner, outer = [(cols, x.col), (rows, x.row * (rows > 1))][
+        :: 1 if x.by_rows(rows, cols) else -1
+    ]
     batch = [*zip(reversed(p.batch), reversed(x.batch), strict=True), (1, 0)][:BATCH_AXES]
-    outer += [(extent, step) if step else (1, WIDEST_ACCESS) for extent, step in batch]
+    axes = [(extent, step) if step else (1, WIDEST_ACCESS) for extent, step in (outer, *batch)]
     return TensorMap(
         x.size,
-        (inner[0], *(extent for extent, _ in outer)),
-        tuple(step * x.size for _, step in outer),
-        (BOX_LINE_BYTES // x.size, BOX_LINES, 1, 1),
+        (inner[0], *(extent for extent, _ in axes)),
+        tuple(step * x.size for _, step in axes),
+        (BOX_LINE_BYTES // x.size, lines, 1, 1),
     )
+
+
+def with_maps(built: Launch, *maps: TensorMap) -> Launch:
+    # The maps align the whole struct to 64 bytes, and the driver copies its padding too.
+    return replace(built, tensor_maps=maps, constants=built.constants + bytes(64))
 
 
 def cluster_tiles(p: Problem, policy: WarpgroupPolicy) -> int:
@@ -84,10 +91,5 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         resident_groups=policy.resident_groups,
         cluster=policy.cluster,
     )
-    maps = (
-        _tensor_map(p, p.a, p.m, p.k),
-        _tensor_map(p, p.b, p.k, p.n),
-        _tensor_map(p, p.c, p.m, p.n),
-    )
-    # The maps align the whole struct to 64 bytes, and the driver copies its padding too.
-    return replace(built, tensor_maps=maps, constants=built.constants + bytes(64))
+    shapes = ((p.a, p.m, p.k), (p.b, p.k, p.n), (p.c, p.m, p.n))
+    return with_maps(built, *(tensor_map(p, *x) for x in shapes))
