@@ -131,6 +131,7 @@ def dense_layer(x, bias, residual, scale):
         ((3, 13, 19, 23), {"policy": bl.RegisterTilePolicy(16, 16, 8, 2, stage_c=True)}),
         ((30, 13, 19, 23), {"policy": bl.SmallMatrixPolicy(8, 64, 2, 4, transposed=True)}),
         ((3, 13, 19, 23), {"policy": bl.DotPolicy(4, 2, 2)}),
+        ((3, 37, 45, 23), {"policy": bl.RegisterTilePolicy(32, 24, 8, 4, 2, stage_c=True)}),
     ],
     ids=str,
 )

@@ -107,7 +107,7 @@ def test_waves_along_every_axis(atom, kind):
 
 HOPPER_POLICIES = [
     bl.WarpgroupFlatmmPolicy((8, 64, 256), warpgroups_k=2, stages=2),
-    bl.WarpgroupFlatmmPolicy((32, 128, 64), stages=3, cluster=2),
+    bl.WarpgroupFlatmmPolicy((32, 128, 64), stages=3),
 ]
 
 
@@ -121,7 +121,7 @@ class TestOnHopper:
         a, (w, b) = operand((37, 2072), kind[0]), weights((2072, 150), *kind[1:])
         check(a, w, b, k_batch=k_batch, policy=policy)
 
-    @pytest.mark.parametrize("shapes", [((2, 1, 5, 40), (3, 40, 17)), ((8,), (8, 1))], ids=str)
+    @pytest.mark.parametrize("shapes", [((2, 1, 5, 40), (3, 40, 17)), ((8,), (2, 8, 1))], ids=str)
     def test_batches_and_vectors(self, shapes, policy):
         a, (w, b) = operand(shapes[0], "float16"), weights(shapes[1], "int8")
         check(a, w, b, "transposed", policy=policy)

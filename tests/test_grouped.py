@@ -40,7 +40,7 @@ def test_lists(dtype):
     assert_products(a, b, results)
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", [*POLICIES, bl.DotPolicy(128, 4, 4)])
 def test_each_matrix_may_have_its_own_layout(policy):
     a, b = matrices(layouts=("dense", "transposed", "sliced", "stepped", "reversed"))
     assert_products(a, b, grouped(a, b, policy=policy))
@@ -80,7 +80,7 @@ def test_an_epilogue_over_lists(policy):
 @pytest.mark.parametrize("layout", ["dense", "transposed"])
 @pytest.mark.parametrize(
     "sizes",
-    [[(1, 1, 5000), (3, 2, 4001), (70, 1, 3)], [(1, 700, 90), (2, 5, 3), (40, 17, 9)]],
+    [[(1, 1, 50000), (3, 2, 40001), (70, 1, 3)], [(1, 700, 90), (2, 5, 3), (40, 17, 9)]],
     ids=["dots", "rows"],
 )
 def test_lists_of_extreme_shapes(sizes, layout, dtype):
@@ -198,7 +198,9 @@ def test_thin_groups_against_wide_weights(dtype, packed):
 
 
 @pytest.mark.parametrize(
-    "policy", [GPU_SHAPED, bl.FlatmmPolicy((8, 32, 32), (1, 2, 1), (8, 16, 16))], ids=type
+    "policy",
+    [GPU_SHAPED, bl.DotPolicy(128, 4, 4), bl.FlatmmPolicy((8, 32, 32), (1, 2, 1), (8, 16, 16))],
+    ids=type,
 )
 def test_groups_of_rows_on_the_gpu_mainloops(policy):
     packed = isinstance(policy, bl.FlatmmPolicy)

@@ -213,7 +213,9 @@ def test_small_matrices_with_shared_operands(a_batch, b_batch):
 
 
 @pytest.mark.parametrize(
-    "policy", [DotPolicy(1), DotPolicy(16, 4, 2), DotPolicy(8, 2, fixed_sizes=True)], ids=str
+    "policy",
+    [DotPolicy(1), DotPolicy(16, 4, 2), DotPolicy(128, 2, 3), DotPolicy(8, 2, fixed_sizes=True)],
+    ids=str,
 )
 @pytest.mark.parametrize("layouts", [("dense", "transposed"), ("stepped", "dense")], ids="-".join)
 @pytest.mark.parametrize(("k", "dtype"), [(5, "float32"), (136, "bfloat16"), (67, "complex128")])

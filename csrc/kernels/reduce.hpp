@@ -12,7 +12,6 @@ namespace batchlas {
 template <class P, int Threads>
 struct Reduce {
   using Arguments = typename P::template Arguments<2>;
-  static constexpr bool starts_early = true;
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
     const i64 slice_stride = args.schedule[0], per_thread = args.schedule[1];
@@ -20,7 +19,6 @@ struct Reduce {
     const i64 first = group * Threads * per_thread;
     const i64 end = least(outputs, first + Threads * per_thread);
     admit_next_kernel();
-    await_previous_kernel();
     for (i64 output = first + local_id(); output < end;) {
       i64 index = output;
       i64 col = take_digit(index, args.n);

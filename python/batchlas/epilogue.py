@@ -43,6 +43,8 @@ def _each(names: str, kinds: str) -> dict[str, str]:
 
 
 #: The functions of elementwise.hpp that are slow.
+#: In instructions, roughly.
+TRANSCENDENTAL_COST = 20
 _TRANSCENDENTAL = _each(
     "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 "
     "arcsinh arccosh arctanh cbrt hypot power erf sigmoid silu gelu gelu_tanh",
@@ -146,7 +148,7 @@ class Builder:
             self._converted(x, uint8 if x.dtype == boolean else x.dtype).code for x in operands
         )
         call = f"elementwise::{name}({', '.join(map(str, codes))})"
-        self._cost += 20 if name in _TRANSCENDENTAL else 1
+        self._cost += TRANSCENDENTAL_COST if name in _TRANSCENDENTAL else 1
         return self._let(f"convert<{KERNEL_NAMES[result]}>({call})", result)
 
     def _operation(self, name: str, operands: list[_Value]) -> _Value:

@@ -30,11 +30,16 @@ class Kernel:
 class TensorMap(NamedTuple):
     """A tensor as Hopper's copy engine sees it, innermost axis first."""
 
+    #: Which of the launch's addresses it starts from, and how many bytes further on.
+    tensor: int
+    offset: int
     element_bytes: int
     extents: tuple[int, ...]
     #: In bytes, for all axes but the innermost.
     strides: tuple[int, ...]
     box: tuple[int, ...]
+    #: Whether a box arrives as wgmma reads it.
+    swizzled: bool
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Launch:
     constants: bytes
     #: How many neighbouring groups can read each other's LDS.
     cluster: int = 1
-    #: For A, B and C. If there are any, the back end puts them in front of the arguments.
+    #: The back end puts them in front of the arguments.
     tensor_maps: tuple[TensorMap, ...] = ()
 
 

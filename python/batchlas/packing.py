@@ -31,6 +31,12 @@ class Packing:
         return 8 * STEP_BYTES // PANEL // self.bits
 
     @property
+    def scale_row_bytes(self) -> int:
+        """Of the scales that one step of a panel needs."""
+        size = 0 if self.scale_dtype is None else self.scale_dtype.itemsize
+        return ceil_div(self.step, self.group_size) * PANEL * size
+
+    @property
     def cpp(self) -> str:
         scale = "void" if self.scale_dtype is None else KERNEL_NAMES[self.scale_dtype]
         return f"Packing<{KERNEL_NAMES[self.dtype]}, {scale}, {self.group_size}>"

@@ -243,7 +243,7 @@ class WarpgroupPolicy(_Checked):
 
 @dataclass(frozen=True)
 class DotPolicy(_Checked):
-    """Sums along K across lanes: those of a CPU's vector, or of a GPU's wave."""
+    """Sums along K across lanes: those of a CPU's vector, or of a GPU's wave or whole group."""
 
     lanes: int
     tile_rows: int = 1
@@ -254,7 +254,7 @@ class DotPolicy(_Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._one_of("lanes", (1, 2, 4, 8, 16, 32))
+        self._one_of("lanes", (1, 2, 4, 8, 16, 32, 128, 256, 512, 1024))
         self._at_most(32, "tile_rows", "tile_cols")
 
 
@@ -348,13 +348,12 @@ FLATMM_32x512x128 = FlatmmPolicy((32, 512, 128), (1, 4, 1), (16, 16, 32))
 class WarpgroupFlatmmPolicy(_Checked):
     """Hopper's flatmm, for 16-bit activations in 16-byte aligned rows. `block` is M by N by K.
 
-    Each 64 columns have `warpgroups_k` warpgroups, and `cluster` groups share their activations.
+    Each 64 columns have `warpgroups_k` warpgroups, which take K in turns.
     """
 
     block: Triple
     warpgroups_k: int = 1
     stages: int = _at_least(2, default=4)
-    cluster: int = 1
     _: KW_ONLY
     resident_groups: int = 1
     transposed: ClassVar[bool] = False
@@ -368,8 +367,6 @@ class WarpgroupFlatmmPolicy(_Checked):
         self._require(cols % 64 == 0 == depth % 64, "block's N and K must be multiples of 64")
         self._require(cols * self.warpgroups_k <= 256, "a group has at most four warpgroups")
         self._require(depth <= 2048, "block's K is at most 2048")
-        self._one_of("cluster", (1, 2, 4))
-        self._require(rows >= 8 * self.cluster, "each group of a cluster needs 8 rows to load")
         self._at_most(MAX_STAGES, "stages")
         self._at_most(4, "resident_groups")
 

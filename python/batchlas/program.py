@@ -124,7 +124,7 @@ def _steps(
         launches = [small.lower(p, policy, device, depth)]
     elif slices == 1:
         launches = [mainloops.lower(p, policy, device)]
-    elif p.packing and flatmm.fits_cluster(slices, policy, device):
+    elif p.packing and flatmm.cluster(slices, device) > 1:
         launches = [mainloops.lower(replace(p, slice_depth=depth), policy, device)]
     else:
         workspace = p.sums * slices * p.outputs * partial.size

@@ -25,15 +25,13 @@ struct Share {
   int rows, cols;
   Item<P> item;
 
-  // The groups of a cluster come first: `sharers` blocks of columns, and the slices. Then come
-  // groups with the same columns, which find the weights in cache. Spare sharers have no columns.
-  BL_INLINE static Share of(const auto& args, i64 group, int block_m, int sharers = 1) {
-    const i64 block_n = args.schedule[0], sharer = u64(group) % sharers;
-    group = u64(group) / sharers;
+  // Slices are neighbours, as a cluster needs. Then come groups with the same columns, which find
+  // the weights in cache.
+  BL_INLINE static Share of(const auto& args, i64 group, int block_m) {
+    const i64 block_n = args.schedule[0];
     const i64 slice = take_digit(group, args.k_batch), k0 = slice * args.slice_depth;
     const i64 row0 = take_digit(group, ceil_div(args.m, block_m)) * block_m;
-    const i64 col0 =
-        (take_digit(group, ceil_div(args.n, sharers * block_n)) * sharers + sharer) * block_n;
+    const i64 col0 = take_digit(group, ceil_div(args.n, block_n)) * block_n;
     return {row0,
             col0,
             slice,
@@ -55,7 +53,7 @@ struct Share {
     const auto second =
         global_pointer<Scalar<typename P::B>>(args.bound[which ? P::tensors : tensor_b]);
     return Packed::panel(decltype(b){second + item.offset[tensor_b], b.row, b.col}, args.k,
-                         (col0 + least(col, cols - 1)) / panel_cols * panel_cols);
+                         col0 + least(col, cols - 1) / panel_cols * panel_cols);
   }
 
   // Calls store(address, values) for the finished outputs from (row, col) of this share on. With

@@ -184,9 +184,7 @@ struct Gpu : Tile<P, Packed, Atom, Policy.tiling> {
     auto a = share.a(args);
     Step loaded[ahead] = {}, taken[ahead];
     // Packed weights never change, so they can set out while the previous kernel still runs.
-    if (!args.x_first) await_previous_kernel();
     load_weights(loaded, streams, step);
-    if (args.x_admit >= 9999) admit_next_kernel();
     await_previous_kernel();
     admit_next_kernel();
     const auto advance = [&]() BL_LAMBDA {

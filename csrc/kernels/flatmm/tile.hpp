@@ -18,8 +18,8 @@ namespace batchlas::flatmm {
 
 struct Tiling {
   int block_m, block_n, waves_m, waves_n, waves_k, warp_m, warp_n;
-  int sharers, slices;  // in one cluster: groups side by side along N, and along K
-  bool partial;         // the slices meet in the workspace instead
+  int slices;    // that meet in one cluster
+  bool partial;  // the slices meet in the workspace instead
 };
 
 template <class P, class Packed, class Atom, Tiling T>
@@ -73,7 +73,7 @@ class Tile {
   // One warp tile from each wave passes through LDS at a time, so that stores run along rows.
   BL_INLINE static void write(const Sums& sums, const Arguments& args,
                               const Share<P, Packed>& share) {
-    constexpr bool clustered = T.sharers * T.slices > 1;
+    constexpr bool clustered = T.slices > 1;
     int col0 = 0;
     BL_ROLLED
     do {
@@ -122,8 +122,7 @@ class Tile {
   BL_INLINE static Quad total(int which, int row, int col) {
     return added(T.slices, [&](int slice) BL_LAMBDA {
       const Staged* staged = (const Staged*)lds();
-      if constexpr (T.slices > 1)
-        staged = (const Staged*)lds_of(slice * T.sharers + u32(group_id()) % T.sharers);
+      if constexpr (T.slices > 1) staged = (const Staged*)lds_of(slice);
       return added(T.waves_k, [&](int wave) BL_LAMBDA {
         return gpu::load_run<quad, gpu::widest_access>(&(*staged)[wave][which][row][col]);
       });

@@ -1,8 +1,6 @@
 // flatmm on Hopper. One wave keeps the copy engine filling a ring of LDS stages with weights and
 // activations. Warpgroups take 64 columns of weights into registers, widen them there, and multiply
 // them by the activations with wgmma: so the instruction's 64 rows are the output's columns.
-//
-// Groups that lie side by side in a cluster share the loading of the activations.
 #pragma once
 
 #include "atoms/wgmma.hpp"
@@ -20,7 +18,8 @@ struct WarpgroupPolicy {
 template <class P, class Packed, WarpgroupPolicy Policy>
 struct Warpgroup {
   struct Arguments {
-    hopper::TensorMap activations;
+    // A map of weights or scales has the axes: within a step, steps, and the panels of all items.
+    hopper::TensorMap activations, weights[P::facts.sums][1 + Packed::scaled];
     ArgumentsFor<P> problem;
   };
   static constexpr bool starts_early = true;
@@ -32,77 +31,60 @@ struct Warpgroup {
   using Sums = typename Block::Sums;
   using Scales = Run<typename Packed::Scale, Packed::scales_per_step>;
 
-  static constexpr int matrices = Block::matrices, streams = matrices * tiling.waves_n;
-  static constexpr int stages = Policy.stages, sharers = tiling.sharers;
+  static constexpr int matrices = Block::matrices, panels = tiling.waves_n, stages = Policy.stages;
   static constexpr int box_k = gpu::box_line_bytes / 2, boxes = Policy.block_k / box_k;
   static constexpr int slab_steps = Policy.block_k / Packed::step;
   static constexpr int turn_k = Policy.turn_k;
 
   struct alignas(1024) Stage {
     char activations[boxes][tiling.block_m][gpu::box_line_bytes];
-    // Each stream's weights, and then its scales.
-    char weights[streams][slab_steps * (step_bytes + Packed::scaled * panel_cols * sizeof(Scales))];
-
-    BL_INLINE Scales* scales(int stream) const {
-      return (Scales*)&weights[stream][slab_steps * step_bytes];
-    }
+    char weights[matrices][panels][slab_steps][step_bytes];
   };
-  using Ring = hopper::Ring<stages, sharers>;
+  using StagedScales = Scales[matrices][panels][slab_steps][panel_cols];
+  static constexpr int slab_bytes = sizeof(Stage) + Packed::scaled * sizeof(StagedScales);
+  using Ring = hopper::Ring<stages, 1>;
   // The last bytes of LDS. The share would take registers that the sums need.
   struct Control {
     Share<P, Packed> share;
     Ring ring;
   };
-  static_assert(stages * sizeof(Stage) + sizeof(Control) <= BL_LDS_BYTES);
+  static_assert(stages * slab_bytes + sizeof(Control) <= BL_LDS_BYTES);
   static_assert(Block::staged_bytes + sizeof(Control) <= BL_LDS_BYTES);
-  static_assert(BL_THREADS == (Block::waves + 1) * 32 && streams <= 32 && boxes <= 32);
+  static_assert(BL_THREADS == (Block::waves + 1) * 32);
 
   BL_INLINE static Stage& stage(int index) { return ((Stage*)lds())[index]; }
   BL_INLINE static Control& control() { return ((Control*)(lds() + BL_LDS_BYTES))[-1]; }
   BL_INLINE static Ring& ring() { return control().ring; }
-  BL_INLINE static int sharer() { return u32(group_id()) % sharers; }
-  BL_INLINE static int first_sharer() {
-    return u32(group_id()) % (sharers * tiling.slices) - sharer();
+  BL_INLINE static StagedScales& scales(int index) {
+    return ((StagedScales*)&stage(stages))[index];
   }
 
-  // Each lane copies one stream of weights, and one box of activations.
   BL_INLINE static void load(const Arguments& arguments, const Share<P, Packed> share) {
     const auto& args = arguments.problem;
-    const int lane = Block::lane(), slabs = ceil_div(int(share.depth), Policy.block_k);
-    const auto panel = share.panel(args, lane % matrices, lane / matrices * panel_cols);
+    const int slabs = ceil_div(int(share.depth), Policy.block_k);
+    const int panel =
+        u64(share.item.offset[tensor_b] / args.col_stride[tensor_b] + share.col0) / panel_cols;
     const auto copy_weights = [&](int slab, int index) {
-      const u32 first = share.first_step() + slab * slab_steps;
-      const u32 steps = least(share.end_step() - first, slab_steps);
-      const auto* scales = (const char*)panel.scales_at(first, 0);
-      const u32 scale_bytes =
-          Packed::scaled * ((const char*)panel.scales_at(first + steps - 1, panel_cols) - scales);
+      const u32 step = share.first_step() + slab * slab_steps;
       auto& filled = ring().filled[index];
-      if (lane == 0) {
-        filled.arrive_and_expect(sizeof stage(0).activations +
-                                 streams * (steps * step_bytes + scale_bytes));
+      filled.arrive_and_expect(slab_bytes);
+      BL_UNROLL
+      for (int which = 0; which < matrices; ++which) {
+        const auto& maps = arguments.weights[which];
+        hopper::load_box<1>(stage(index).weights[which], maps[0], {0, int(step), {panel, 0}},
+                            filled);
+        if constexpr (Packed::scaled) {
+          const int row = step / Packed::steps_per_scale;
+          hopper::load_box<1>(scales(index)[which], maps[1], {0, row, {panel, 0}}, filled);
+        }
       }
-      if (lane >= streams) return;
-      hopper::load_bytes(stage(index).weights[lane], panel.vector_at(first, 0, 0),
-                         steps * step_bytes, filled);
-      if constexpr (Packed::scaled)
-        hopper::load_bytes(stage(index).scales(lane), scales, scale_bytes, filled);
     };
-    const int line = sharer() * (tiling.block_m / sharers);
-    auto at = hopper::box_at(args, share.item, tensor_a, true, share.row0 + line,
-                             share.k0 + lane * box_k);
-    const auto copy_activations = [&](int index) {
-      if (lane < boxes) {
-        hopper::load_box<sharers>(stage(index).activations[lane][line], arguments.activations, at,
-                                  ring().filled[index], first_sharer());
-      }
-      at.inner += Policy.block_k;
-    };
+    auto at = hopper::box_at(args, share.item, tensor_a, true, share.row0, share.k0);
 
     // Packed weights never change, so they can set out while the previous kernel still runs.
     const int early = least(slabs, least(stages, int(args.x_first)));
     BL_ROLLED
     for (int slab = 0; slab < early; ++slab) copy_weights(slab, slab);
-    if (args.x_admit >= 9999) admit_next_kernel();
     await_previous_kernel();
     typename Ring::Turn turn;
     BL_ROLLED
@@ -110,7 +92,11 @@ struct Warpgroup {
       if (slab + args.x_admit >= slabs - 1) admit_next_kernel();
       ring().await_emptied(turn);
       if (slab >= early) copy_weights(slab, turn.stage);
-      copy_activations(turn.stage);
+      BL_UNROLL
+      for (int box = 0; box < boxes; ++box, at.inner += box_k) {
+        hopper::load_box<1>(stage(turn.stage).activations[box], arguments.activations, at,
+                            ring().filled[turn.stage]);
+      }
     }
   }
 
@@ -151,19 +137,18 @@ struct Warpgroup {
     }
   };
 
-  // From `k` of a staged slab on, of which `depth` is inside the slice.
-  BL_INLINE static void multiply_turn(Sums& sums, const Stage& staged, u32 k, int depth,
-                                      u32 first_step) {
+  // From `k` of a staged slab on. The slab starts at `first_step` of the weights.
+  BL_INLINE static void multiply_turn(Sums& sums, int index, u32 k, u32 first_step) {
+    const Stage& staged = stage(index);
     constexpr int blocks = turn_k / Packed::block, step_blocks = Packed::step / Packed::block;
     constexpr int blocks_per_scale =
         Packed::scaled ? step_blocks / Packed::scales_per_step : blocks;
-    const int stream = Block::first_col(0) / panel_cols * matrices, step = k / Packed::step;
-    Fetched fetched[turn_k / Packed::step][matrices] = {};
+    const int panel = Block::first_col(0) / panel_cols, step = k / Packed::step;
+    Fetched fetched[turn_k / Packed::step][matrices];
     BL_UNROLL
     for (int i = 0; i < turn_k / Packed::step * matrices; ++i) {
       const int later = i / matrices, which = i % matrices;
-      if (later == 0 || int(k) + later * Packed::step < depth)
-        fetched[later][which].fetch(staged.weights[stream + which] + (step + later) * step_bytes);
+      fetched[later][which].fetch(staged.weights[which][panel][step + later]);
     }
 
     const auto activations = gpu::MatrixDescriptor::of<true>(staged.activations[k / box_k][0] +
@@ -192,7 +177,7 @@ struct Warpgroup {
         const u32 row =
             (first_step + step) / Packed::steps_per_scale - first_step / Packed::steps_per_scale;
         Block::add_scaled(sums, unscaled, [&](int which, int, int line) {
-          return staged.scales(stream + which)[row * panel_cols + line * 8 + Block::lane() / 4].get(
+          return scales(index)[which][panel][row][line * 8 + Block::lane() / 4].get(
               block / blocks_per_scale);
         });
       }
@@ -210,8 +195,8 @@ struct Warpgroup {
       ring().await_filled(turn);
       BL_ROLLED
       for (int k = first_k; k < least(depth, Policy.block_k); k += tiling.waves_k * turn_k)
-        multiply_turn(sums, stage(turn.stage), k, depth, first_step);
-      ring().release(turn.stage, first_sharer());
+        multiply_turn(sums, turn.stage, k, first_step);
+      ring().release(turn.stage);
       first_step += slab_steps;
     }
   }
@@ -219,13 +204,14 @@ struct Warpgroup {
   BL_INLINE static void run(const Arguments& arguments, i64 group) {
     const auto& args = arguments.problem;
     auto& share = control().share;
-    if (local_id() == 32) share = Share<P, Packed>::of(args, group, tiling.block_m, sharers);
+    if (local_id() == 32) share = Share<P, Packed>::of(args, group, tiling.block_m);
     ring().create(Block::waves);
     Sums sums = {};
     if (shuffle_word(Block::wave(), 0) < Block::waves) {
       multiply(sums, share);
     } else {
-      load(arguments, share);
+      if (Block::lane() == 0) load(arguments, share);
+      __syncwarp();
     }
     Block::write(sums, args, Share<P, Packed>(share));
   }

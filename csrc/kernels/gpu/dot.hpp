@@ -1,5 +1,6 @@
 // Matrix-vector and dot products: a team of lanes shares one row of A along K, straight from global
-// memory, and adds up its sums by shuffles.
+// memory, and adds up its sums by shuffles. A team of several waves is a whole group, and meets in
+// LDS.
 #pragma once
 
 #include "atoms/fma.hpp"
@@ -19,6 +20,18 @@ struct Dot {
   using Accumulator = Widened<typename P::Sum>;
   static constexpr int lanes = Policy.lanes, vector = Policy.vector;
   static constexpr int rows = Policy.tile_rows, cols = Policy.tile_cols;
+
+  // Only work-item `output` gets the total.
+  BL_INLINE static Scalar<Accumulator> across_waves(Scalar<Accumulator> sum, int output) {
+    constexpr int waves = lanes / BL_WAVE_SIZE;
+    auto* parts = (Scalar<Accumulator>*)lds() + output * waves;
+    if (local_id() % BL_WAVE_SIZE == 0) parts[local_id() / BL_WAVE_SIZE] = sum;
+    barrier();
+    sum = parts[0];
+    BL_ROLLED
+    for (int wave = 1; wave < waves && local_id() == output; ++wave) sum = sum + parts[wave];
+    return sum;
+  }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
     const i64 m = P::m(args), n = P::n(args);
@@ -64,9 +77,10 @@ struct Dot {
       for (int j = 0; j < cols; ++j) {
         auto sum = sums[i][j];
         BL_UNROLL
-        for (int distance = lanes / 2; distance > 0; distance /= 2) {
+        for (int distance = least(lanes, BL_WAVE_SIZE) / 2; distance > 0; distance /= 2) {
           sum = sum + shuffle(sum, (local_id() % BL_WAVE_SIZE) ^ distance);
         }
+        if constexpr (lanes > BL_WAVE_SIZE) sum = across_waves(sum, i * cols + j);
         if (lane == (i * cols + j) % lanes && index < args.items && row0 + i < m && col0 + j < n) {
           *item.c(args).at(row0 + i, col0 + j) = finish(sum, args, item, row0 + i, col0 + j);
         }

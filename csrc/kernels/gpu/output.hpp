@@ -61,6 +61,33 @@ BL_INLINE void copy_out(const Scalar<T>* staged, int pitch, Scalar<T>* to, i64 s
   }
 }
 
+// Finishes a tile's sums from LDS, with neighbouring work-items on neighbouring outputs. The
+// epilogue's own loads are then whole lines, and many of them are under way before any store.
+template <int TileCols, int Pitch, int Threads, class P>
+BL_INLINE void finish_staged(const auto& args, const Item<P>& item,
+                             const Scalar<typename P::Sum>* sums, i64 row0, i64 col0, int rows,
+                             int cols) {
+  constexpr int together = BL_EMULATED ? 2 : 64 / most(sizeof *sums, 4);
+  const auto c = item.c(args).from(row0, col0);
+  BL_ROLLED
+  for (u32 first = local_id(); first < rows * TileCols; first += together * Threads) {
+    Scalar<typename P::Out> results[together];
+    BL_UNROLL
+    for (int i = 0; i < together; ++i) {
+      const u32 index = first + i * Threads;
+      const int row = least(int(index / TileCols), rows - 1),
+                col = least(int(index % TileCols), cols - 1);
+      results[i] = finish(sums[row * Pitch + col], args, item, row0 + row, col0 + col);
+    }
+    BL_UNROLL
+    for (int i = 0; i < together; ++i) {
+      const u32 index = first + i * Threads;
+      const int row = index / TileCols, col = index % TileCols;
+      if (row < rows && col < cols) *c.at(row, col) = results[i];
+    }
+  }
+}
+
 // Where in an aligned LDS buffer to stage what will be copied to `to`.
 template <class T>
 BL_INLINE Scalar<T>* staging_for(const Scalar<T>* to, char* buffer) {

@@ -27,7 +27,7 @@ struct RegisterTilePolicy {
   constexpr int stage_b_size() const { return tile_b_stride() * (b_by_rows ? tile_k : tile_n); }
 };
 
-enum Store { store_direct, store_rows, store_aligned_rows, store_whole };
+enum Store { store_direct, store_rows, store_aligned_rows, store_whole, store_sums };
 
 struct TileGemmTraits {
   bool pad_m, pad_n, pad_k;
@@ -208,10 +208,10 @@ struct RegisterTiled {
         [&](int depth, int stage) BL_LAMBDA { multiply_slab(sums, stage, depth); });
   }
 
-  // Finishes this work-item's sums into `target`, which is the tile of C or its copy in LDS.
-  template <bool MaskRows, bool MaskCols>
-  BL_INLINE static void write(const Arguments& args, const Item<P>& item, const Sums& sums,
-                              i64 row0, i64 col0, int rows, int cols, Matrix<Out> target) {
+  // Calls visit(row, col, sum_at) for each of this work-item's runs of sums in the first `rows`.
+  static constexpr int run_length = lane_run * B::turn;
+  template <bool MaskRows>
+  BL_INLINE static void for_each_run(const Sums& sums, int rows, const auto& visit) {
     const auto [lane, wave_row, wave_col] = my_place();
     BL_UNROLL
     for (int i = 0; i < atoms_m; ++i) {
@@ -222,7 +222,6 @@ struct RegisterTiled {
         if (MaskRows && row >= rows) continue;
         BL_UNROLL
         for (int j = 0; j < atoms_n; j += B::turn) {
-          constexpr int run = lane_run * B::turn;
           const int col = B::first_row(wave_col, j) + at.col;
           const auto sum_at = [&](int e) BL_LAMBDA {
             const auto& sum = sums[i][j + e / lane_run];
@@ -234,12 +233,32 @@ struct RegisterTiled {
               return sum[0].get(index);
             }
           };
-          write_run<run, Traits.c_alignment, Traits.store != store_direct>(
-              args, item, row0 + row, col0 + col, MaskCols ? cols - col : run, sum_at,
-              target.at(row, col), target.col);
+          visit(row, col, sum_at);
         }
       }
     }
+  }
+
+  // Finishes this work-item's sums into `target`, which is the tile of C or its copy in LDS.
+  template <bool MaskRows, bool MaskCols>
+  BL_INLINE static void write(const Arguments& args, const Item<P>& item, const Sums& sums,
+                              i64 row0, i64 col0, int rows, int cols, Matrix<Out> target) {
+    for_each_run<MaskRows>(sums, rows, [&](int row, int col, const auto& sum_at) BL_LAMBDA {
+      write_run<run_length, Traits.c_alignment, Traits.store != store_direct>(
+          args, item, row0 + row, col0 + col, MaskCols ? cols - col : run_length, sum_at,
+          target.at(row, col), target.col);
+    });
+  }
+
+  template <int Pitch>
+  BL_INLINE static void stage_sums(const Sums& sums, Scalar<typename P::Sum>* staged) {
+    for_each_run<false>(sums, tile_m, [&](int row, int col, const auto& sum_at) BL_LAMBDA {
+      Run<typename P::Sum, run_length> run;
+      BL_UNROLL
+      for (int e = 0; e < run_length; ++e) run.set(e, convert<typename P::Sum>(sum_at(e)));
+      store_run<power_of_two_in(Pitch * sizeof *staged, widest_access)>(staged + row * Pitch + col,
+                                                                        run);
+    });
   }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
@@ -257,6 +276,13 @@ struct RegisterTiled {
     const auto c = item.c(args).from(row0, col0);
     if constexpr (Traits.store == store_direct) {
       write<Traits.pad_m, Traits.pad_n>(args, item, sums, row0, col0, rows, cols, c);
+    } else if constexpr (Traits.store == store_sums) {
+      constexpr int pitch = round_up(tile_n, 16) + 8;
+      auto* staged = (Scalar<typename P::Sum>*)lds();
+      barrier();
+      stage_sums<pitch>(sums, staged);
+      barrier();
+      finish_staged<tile_n, pitch, threads>(args, item, staged, row0, col0, rows, cols);
     } else {
       constexpr int vector = widest_access / sizeof(Scalar<Out>);
       constexpr bool whole = Traits.store == store_whole,

@@ -131,6 +131,7 @@ class TileLoader {
   BL_INLINE void start_loads(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
     const Matrix<T> source = along_k ? slab : slab.transposed();
     for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
+      if (Edge && asynchronous && along_k && MaskRows && down >= rows) return;
       int valid = vector;
       if constexpr (Edge && (along_k ? MaskK : MaskRows)) {
         valid = least(most((along_k ? depth : rows) - first - along, 0), vector);

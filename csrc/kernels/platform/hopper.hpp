@@ -89,9 +89,9 @@ struct Ring {
   BL_INLINE void await_filled(Turn turn) { filled[turn.stage].wait(turn.parity); }
 
   // For all lanes of a wave that is done with the stage.
-  BL_INLINE void release(int stage, int first_member = 0) {
+  BL_INLINE void release(int stage) {
     const int lane = local_id() % 32;
-    if (lane < Groups) emptied[stage].template arrive<Groups>(first_member + lane);
+    if (lane < Groups) emptied[stage].template arrive<Groups>(lane);
   }
 };
 
@@ -104,26 +104,16 @@ BL_INLINE Coordinates box_at(const auto& args, const auto& item, int tensor, boo
   return {along_cols ? col : row, along_cols ? row : col, {batch(0), batch(1)}};
 }
 
-// Copies aligned 16-byte chunks to LDS.
-BL_INLINE void load_bytes(void* to, const void* from, u32 bytes, Barrier& done) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(lds_address(to)),
-      "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(lds_address(&done))
-      : "memory");
-}
-
-// Copies one box to the same place in the LDS of Receivers of the cluster's groups, or to this
-// group's alone. What lies outside the array arrives as zeros.
+// Copies one box to the same place in the LDS of each of the cluster's first Receivers groups, or
+// to this group's alone. What lies outside the array arrives as zeros.
 template <int Receivers>
-BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done,
-                        int first_member = 0) {
+BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done) {
 #define BL_LOAD_BOX(variant, mask)                                                          \
   asm volatile(                                                                             \
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" variant \
       " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(lds_address(to)),                \
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]),          \
-      "r"(lds_address(&done)), "h"(u16(((1 << Receivers) - 1) << first_member))             \
+      "r"(lds_address(&done)), "h"(u16((1 << Receivers) - 1))                               \
       : "memory")
   if constexpr (Receivers == 1) {
     BL_LOAD_BOX("", "");

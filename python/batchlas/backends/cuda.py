@@ -64,19 +64,21 @@ def cached_binary(kernel: Kernel, device: Device) -> bytes:
 
 @functools.lru_cache(4096)
 def _encoded(tensor: TensorMap, address: int) -> bytes:
-    kinds = driver.CUtensorMapDataType
+    kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
     kind = {2: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16, 4: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32}
     encoded = _checked(
         driver.cuTensorMapEncodeTiled(
             kind[tensor.element_bytes],
             len(tensor.extents),
-            address,
+            address + tensor.offset,
             [driver.cuuint64_t(extent) for extent in tensor.extents],
             [driver.cuuint64_t(stride) for stride in tensor.strides],
             [driver.cuuint32_t(side) for side in tensor.box],
             [driver.cuuint32_t(1) for _ in tensor.box],
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            swizzles.CU_TENSOR_MAP_SWIZZLE_128B
+            if tensor.swizzled
+            else swizzles.CU_TENSOR_MAP_SWIZZLE_NONE,
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
@@ -161,14 +163,15 @@ class StreamQueue:
             function = gpu.load(launch.kernel)
         on_stream = functools.lru_cache(64)(functools.partial(configuration, launch, gpu.device))
         context, maps = int(gpu.context), launch.tensor_maps
+        addresses_in = struct.Struct(f"{len(launch.tensors)}Q").unpack_from
 
         def run(arguments: bytes, arrays: object) -> None:
             if int(driver.cuCtxGetCurrent()[1]) != context:
                 with gpu.current():
                     return run(arguments, arrays)
             if maps:
-                addresses = struct.unpack_from("3Q", arguments)
-                arguments = b"".join([*map(_encoded, maps, addresses), arguments])
+                at = addresses_in(arguments)
+                arguments = b"".join([*(_encoded(x, at[x.tensor]) for x in maps), arguments])
             parameters = ctypes.c_char_p(arguments)
             config = on_stream(current_stream(ordinal))
             result = driver.cuLaunchKernelEx(config, function, ctypes.addressof(parameters), 0)

@@ -25,10 +25,12 @@ def lower(p: Problem, policy: Policy, device: Device) -> Launch:
             return small.lower(p, policy, device)
         case WarpgroupPolicy():
             return warpgroup.lower(p, policy, device)
+        case DotPolicy() if not dot.uses_vectors(policy, device):
+            return dot.lower(p, policy, device)
         case CpuPolicy() | DotPolicy() if p.ragged:
             return cpu.lower_tile(p, policy, device)
         case DotPolicy():
-            return (cpu.lower_dot if device.is_cpu else dot.lower)(p, policy, device)
+            return cpu.lower_dot(p, policy, device)
         case CpuPolicy():
             return cpu.lower_blocked(p, policy, device)
         case FlatmmPolicy():

@@ -1,13 +1,22 @@
 """Launches of gpu/dot.hpp."""
 
-from .. import launch
+from .. import dtypes, launch
 from ..arithmetic import ceil_div
 from ..device import Device
 from ..launch import Launch, braces
 from ..policy import DotPolicy
 from ..problem import Problem
 
-THREADS = 128
+FEWEST_THREADS = 128
+
+
+def uses_vectors(policy: DotPolicy, device: Device) -> bool:
+    """Whether the policy means the CPU's own mainloop instead."""
+    return device.is_cpu and policy.lanes < FEWEST_THREADS
+
+
+def threads(policy: DotPolicy) -> int:
+    return max(policy.lanes, FEWEST_THREADS)
 
 
 def vector_length(p: Problem) -> int:
@@ -31,14 +40,18 @@ def lower(p: Problem, policy: DotPolicy, device: Device) -> Launch:
     )
     teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
     fixed = ("mnk" if p.items > 1 else "nk") if policy.fixed_sizes else ""
+    wave_size = max(policy.lanes * (policy.lanes < FEWEST_THREADS), device.wave_size)
+    waves = ceil_div(policy.lanes, wave_size)
+    sums_bytes = policy.tile_rows * policy.tile_cols * dtypes.accumulator(p.value).itemsize
     return launch.build(
         p,
         device,
         "gpu/dot.hpp",
         f"gpu::Dot<P, gpu::DotPolicy{members}>",
-        groups=ceil_div(teams * policy.lanes, THREADS),
-        threads=THREADS,
+        groups=ceil_div(teams * policy.lanes, threads(policy)),
+        threads=threads(policy),
         sizes=fixed + "n" * (p.n == 1) + "m" * (p.m == 1),
         strides=tuple(launch.unit_strides(x) for x in (p.a, p.b, p.c)),
-        wave_size=max(policy.lanes, device.wave_size),
+        lds_bytes=(waves > 1) * waves * sums_bytes,
+        wave_size=wave_size,
     )

@@ -11,7 +11,7 @@ from ..device import Device
 from ..dtypes import KERNEL_NAMES
 from ..launch import Launch, braces
 from ..packing import PANEL, Packing
-from ..policy import CpuFlatmmPolicy, FlatmmPolicy, Policy, WarpgroupFlatmmPolicy
+from ..policy import CpuFlatmmPolicy, FlatmmPolicy
 from ..problem import WIDEST_ACCESS, Problem
 from . import cpu, register_tiled
 
@@ -34,21 +34,15 @@ def slices(p: Problem) -> int:
     return ceil_div(p.k, p.slice_depth) if p.slice_depth else 1
 
 
-def sharers(policy: Policy) -> int:
-    """How many groups load their activations together."""
-    return policy.cluster if isinstance(policy, WarpgroupFlatmmPolicy) else 1
+def cluster(slices: int, device: Device) -> int:
+    """How many split-K slices meet in each other's LDS, with no workspace or second kernel."""
+    return slices if device.compute_capability >= 90 and slices <= MAX_CLUSTER else 1
 
 
-def fits_cluster(slices: int, policy: Policy, device: Device) -> bool:
-    """Whether split-K slices can meet in each other's LDS, with no workspace or second kernel."""
-    return device.compute_capability >= 90 and slices * sharers(policy) <= MAX_CLUSTER
-
-
-def tiling(p: Problem, policy: Policy, device: Device, **members: int) -> tuple[str, int]:
-    """`Tiling` of tile.hpp, from its other members, and the groups in a cluster."""
-    together = slices(p) if fits_cluster(slices(p), policy, device) else 1
-    rest = {"sharers": sharers(policy), "slices": together, "partial": together < slices(p)}
-    return braces(**members, **rest), sharers(policy) * together
+def tiling(p: Problem, device: Device, **members: int) -> str:
+    """`Tiling` of tile.hpp, from its other members."""
+    together = cluster(slices(p), device)
+    return braces(**members, slices=together, partial=together < slices(p))
 
 
 def staged_bytes(p: Problem, rows: int, cols: int, waves_k: int) -> int:
@@ -62,19 +56,18 @@ def build(
     header: str,
     mainloop: str,
     block: tuple[int, int],
-    sharers: int = 1,
     **rest: Any,
 ) -> Launch:
     rows, cols = block
-    across = round_up(ceil_div(p.n, cols), sharers)
     return launch.build(
         p,
         device,
         header,
         mainloop,
-        groups=p.items * slices(p) * ceil_div(p.m, rows) * across,
+        groups=p.items * slices(p) * ceil_div(p.m, rows) * ceil_div(p.n, cols),
         schedule=(cols, slices(p), p.slice_depth or p.k, *X),
         strides=(launch.unit_strides(p.a), {}, launch.unit_strides(p.c)),
+        cluster=cluster(slices(p), device),
         **rest,
     )
 
@@ -164,9 +157,8 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
     vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
     vec = WIDEST_ACCESS if p.a.by_rows(p.m, p.k) else power_of_two_in(block_m, WIDEST_ACCESS)
     along_k, vector, alignment = register_tiled.access(p.a, p.m, p.k, vec, vector_size)
-    tile, cluster = tiling(
+    tile = tiling(
         p,
-        policy,
         device,
         block_m=block_m,
         block_n=block_n,
@@ -193,7 +185,6 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
         (block_m, block_n),
         threads=s.threads,
         lds_bytes=s.lds_bytes,
-        cluster=cluster,
         atom=s.atom,
     )
 

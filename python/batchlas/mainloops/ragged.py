@@ -8,9 +8,9 @@ from ..device import Device
 from ..launch import Launch
 from ..policy import CpuFlatmmPolicy, CpuPolicy, DotPolicy, FlatmmPolicy, Policy, RegisterTilePolicy
 from ..problem import Problem
-from . import lower
+from . import dot, lower
 
-#: A dot kernel has no blocks of its own.
+#: A CPU's dot kernel has no blocks of its own.
 DOT_TILE = (64, 256)
 
 
@@ -21,10 +21,12 @@ def largest_tile(policy: Policy, device: Device) -> tuple[int, int]:
             return policy.tile_m, policy.tile_n
         if isinstance(policy, CpuPolicy | CpuFlatmmPolicy):
             return policy.block_m, policy.block_n
-        if isinstance(policy, DotPolicy) and device.is_cpu:
+        if isinstance(policy, DotPolicy) and dot.uses_vectors(policy, device):
             return DOT_TILE
+        if isinstance(policy, DotPolicy):
+            return policy.tile_rows * dot.threads(policy) // policy.lanes, policy.tile_cols
     raise ValueError(
-        "ragged products need a RegisterTilePolicy, a flatmm policy or one for the CPU, "
+        "ragged products need a RegisterTilePolicy, FlatmmPolicy, DotPolicy or one for the CPU, "
         "without transposed or fixed_sizes"
     )
 
@@ -52,13 +54,13 @@ def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
     assert p.ragged is not None
     (tile_m, tile_n), count = largest_tile(policy, device), p.ragged.count
     down = min(p.m // tile_m + count + 1, p.m)
-    if isinstance(policy, CpuPolicy | CpuFlatmmPolicy | DotPolicy):
+    launch = lower_tile(p, policy, device)
+    if device.is_cpu and launch.kernel.threads == 1:
         # Even tiles, and enough for every thread even if one group has all the rows.
         across = max(
             ceil_div(p.n, tile_n), min(ceil_div(2 * device.units * tile_m, p.m), p.n // 256)
         )
         tile_n = min(round_up(ceil_div(p.n, across), 64), tile_n)
-    launch = lower_tile(p, policy, device)
     hands = device.units if device.is_cpu else 1
     groups, hand_size = round_up(down, hands) * ceil_div(p.n, tile_n), ceil_div(down, hands)
     return with_grid(launch, groups, (tile_m, tile_n), count, p.ragged.stride, (hands, hand_size))

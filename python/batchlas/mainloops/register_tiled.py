@@ -7,6 +7,7 @@ from ..arithmetic import ceil_div, clamp, power_of_two_in, round_up
 from ..atoms import ATOMS
 from ..device import Device
 from ..dtypes import KERNEL_NAMES
+from ..epilogue import TRANSCENDENTAL_COST
 from ..launch import Launch, braces
 from ..policy import FlatmmPolicy, RegisterTilePolicy, TileGemmTraits
 from ..problem import WIDEST_ACCESS, Operand, Problem
@@ -83,14 +84,26 @@ def stage_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
     return policy.stages * sum(round_up(size, WIDEST_ACCESS) for size in sizes)
 
 
-def _store(p: Problem, policy: RegisterTilePolicy, vector_size: int) -> tuple[str, int, int]:
+def finishes_late(p: Problem) -> bool:
+    """Whether the epilogue runs better over staged sums: it reads whole matrices, or is long."""
+    long = p.epilogue.uses_float64 or dtypes.real_part(p.value) == dtypes.float64
+    return any(x.row and x.col for x in p.d) or (long and p.epilogue.cost >= TRANSCENDENTAL_COST)
+
+
+def _store(p: Problem, policy: RegisterTilePolicy, device: Device) -> tuple[str, int, int]:
     """How C is written: the kind of store, the alignment of its rows, and the LDS that it needs."""
     c, size = p.c, p.c.size
+    vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
     # Where tiles start, and in LDS where rows do, is a multiple of these strides.
     alignment = c.alignment(*c.batch, c.row, policy.tile_n if c.col == 1 else c.col)
     alignment = min(alignment, vector_size)
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
         return "direct", power_of_two_in(alignment, policy.thread_tile_cols * size), 0
+    sums_bytes = (
+        policy.tile_m * (round_up(policy.tile_n, 16) + 8) * dtypes.sum_type(p.value).itemsize
+    )
+    if finishes_late(p) and sums_bytes <= device.lds_bytes:
+        return "sums", alignment, sums_bytes
     known_n = not p.ragged
     if known_n and c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
         return "whole", alignment, policy.tile_m * p.n * size + WIDEST_ACCESS
@@ -100,9 +113,8 @@ def _store(p: Problem, policy: RegisterTilePolicy, vector_size: int) -> tuple[st
     return "aligned_rows" if aligned else "rows", alignment, lds_bytes
 
 
-def lds_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
-    vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
-    return max(stage_bytes(p, policy), _store(p, policy, vector_size)[2])
+def lds_bytes(p: Problem, policy: RegisterTilePolicy, device: Device) -> int:
+    return max(stage_bytes(p, policy), _store(p, policy, device)[2])
 
 
 def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
@@ -125,7 +137,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
             )
         accesses.append(braces(along_k=along_k, vector=vector, alignment=alignment))
 
-    store, c_alignment, _ = _store(p, policy, traits.vector_size)
+    store, c_alignment, _ = _store(p, policy, device)
     policy_members = braces(
         tile_m=policy.tile_m,
         tile_n=policy.tile_n,
@@ -166,7 +178,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
             launch.known_strides(x, MAX_FIXED_STRIDE) if fixed else launch.unit_strides(x)
             for x in (p.a, p.b, p.c)
         ),
-        lds_bytes=lds_bytes(p, policy),
+        lds_bytes=lds_bytes(p, policy, device),
         atom=atom,
         resident_groups=clamp(policy.resident_groups, 1, most_resident),
     )

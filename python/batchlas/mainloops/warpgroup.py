@@ -7,7 +7,7 @@ from ..arithmetic import ceil_div
 from ..device import Device
 from ..launch import Launch, TensorMap, braces
 from ..policy import WarpgroupPolicy
-from ..problem import WIDEST_ACCESS, Operand, Problem
+from ..problem import WIDEST_ACCESS, Problem
 
 BOX_LINES, BOX_LINE_BYTES = 64, 128
 BATCH_AXES = 2
@@ -41,17 +41,21 @@ def lds_bytes(policy: WarpgroupPolicy) -> int:
     return lines * BOX_LINE_BYTES + 16 * policy.stages
 
 
-def tensor_map(p: Problem, x: Operand, rows: int, cols: int, lines: int = BOX_LINES) -> TensorMap:
+def tensor_map(p: Problem, tensor: int, rows: int, cols: int, lines: int = BOX_LINES) -> TensorMap:
+    x = p.tensors[tensor]
     inner, outer = [(cols, x.col), (rows, x.row * (rows > 1))][
         :: 1 if x.by_rows(rows, cols) else -1
     ]
     batch = [*zip(reversed(p.batch), reversed(x.batch), strict=True), (1, 0)][:BATCH_AXES]
     axes = [(extent, step) if step else (1, WIDEST_ACCESS) for extent, step in (outer, *batch)]
     return TensorMap(
+        tensor,
+        0,
         x.size,
         (inner[0], *(extent for extent, _ in axes)),
         tuple(step * x.size for _, step in axes),
         (BOX_LINE_BYTES // x.size, lines, 1, 1),
+        swizzled=True,
     )
 
 
@@ -91,5 +95,5 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         resident_groups=policy.resident_groups,
         cluster=policy.cluster,
     )
-    shapes = ((p.a, p.m, p.k), (p.b, p.k, p.n), (p.c, p.m, p.n))
-    return with_maps(built, *(tensor_map(p, *x) for x in shapes))
+    shapes = ((p.m, p.k), (p.k, p.n), (p.m, p.n))
+    return with_maps(built, *(tensor_map(p, i, *shape) for i, shape in enumerate(shapes)))

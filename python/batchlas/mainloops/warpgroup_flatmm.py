@@ -1,12 +1,15 @@
 """Launches of flatmm/warpgroup.hpp."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from .. import dtypes
 from ..arithmetic import ceil_div, round_up
 from ..device import Device
-from ..launch import Launch, braces
+from ..launch import Launch, TensorMap, braces
 from ..packing import PANEL, STEP_BYTES
 from ..policy import WarpgroupFlatmmPolicy
-from ..problem import WIDEST_ACCESS, Problem
+from ..problem import WIDEST_ACCESS, Buffer, Problem
 from . import flatmm, warpgroup
 from .warpgroup import BATCH_AXES
 
@@ -56,12 +59,8 @@ def block_k(p: Problem, policy: WarpgroupFlatmmPolicy) -> int:
 
 def stage_bytes(p: Problem, policy: WarpgroupFlatmmPolicy) -> int:
     (rows, cols, _), packing, depth = policy.block, flatmm.packing_of(p), block_k(p, policy)
-    step_bytes = STEP_BYTES
-    if packing.scale_dtype is not None:
-        scales = ceil_div(packing.step, packing.group_size) * PANEL
-        step_bytes += scales * packing.scale_dtype.itemsize
     steps = p.sums * cols // PANEL * depth // packing.step
-    return round_up(rows * depth * p.a.size + steps * step_bytes, 1024)
+    return rows * depth * p.a.size + steps * (STEP_BYTES + packing.scale_row_bytes)
 
 
 def lds_bytes(p: Problem, policy: WarpgroupFlatmmPolicy) -> int:
@@ -75,15 +74,37 @@ def most_registers(policy: WarpgroupFlatmmPolicy) -> int:
     return min(512 // waves // 8 * 8, 255)
 
 
+def _weight_maps(p: Problem, policy: WarpgroupFlatmmPolicy) -> Iterator[TensorMap]:
+    """Of each matrix's weights and scales, as 32-bit words."""
+    packing = flatmm.packing_of(p)
+    steps, panel_bytes = ceil_div(p.k, packing.step), packing.panel_bytes(p.k)
+    last_item = sum((extent - 1) * step for extent, step in zip(p.batch, p.b.batch, strict=True))
+    panels = last_item * p.b.size // panel_bytes + ceil_div(p.n, PANEL)
+    parts = [(0, STEP_BYTES, steps)]
+    if packing.scale_dtype is not None:
+        rows = ceil_div(steps, ceil_div(packing.group_size, packing.step))
+        parts.append((steps * STEP_BYTES, packing.scale_row_bytes, rows))
+    for tensor in (Buffer.B, len(p.tensors))[: p.sums]:
+        for offset, row_bytes, rows in parts:
+            yield TensorMap(
+                tensor,
+                offset,
+                4,
+                (row_bytes // 4, rows, panels, 1),
+                (row_bytes, panel_bytes, WIDEST_ACCESS),
+                (row_bytes // 4, block_k(p, policy) // packing.step, policy.block[1] // PANEL, 1),
+                swizzled=False,
+            )
+
+
 def lower(p: Problem, policy: WarpgroupFlatmmPolicy, device: Device) -> Launch:
     if needed := obstacle(p, device):
         raise ValueError(f"a WarpgroupFlatmmPolicy needs {needed}")
     if (need := registers(p, policy)) > most_registers(policy):
         raise ValueError(f"the policy needs {need} registers, but leaves {most_registers(policy)}")
     rows, cols, _ = policy.block
-    tiling, cluster = flatmm.tiling(
+    tiling = flatmm.tiling(
         p,
-        policy,
         device,
         block_m=rows,
         block_n=cols,
@@ -96,20 +117,19 @@ def lower(p: Problem, policy: WarpgroupFlatmmPolicy, device: Device) -> Launch:
     members = braces(
         tiling=tiling, block_k=block_k(p, policy), stages=policy.stages, turn_k=turn_k(p, policy)
     )
-    packing = flatmm.packing_of(p).cpp
+    packing = flatmm.packing_of(p)
     built = flatmm.build(
-        p,
+        # The kernel counts panels by this stride, which a lone column may have lost.
+        replace(p, b=replace(p.b, col=packing.panel_bytes(p.k) // PANEL // p.b.size)),
         device,
         "flatmm/warpgroup.hpp",
-        f"flatmm::Warpgroup<P, flatmm::{packing}, flatmm::WarpgroupPolicy{members}>",
+        f"flatmm::Warpgroup<P, flatmm::{packing.cpp}, flatmm::WarpgroupPolicy{members}>",
         (rows, cols),
-        policy.cluster,
         threads=threads(policy),
         rank=BATCH_AXES,
         lds_bytes=lds_bytes(p, policy),
         wave_size=32,
         resident_groups=policy.resident_groups,
-        cluster=cluster,
     )
-    activations = warpgroup.tensor_map(p, p.a, p.m, p.k, rows // policy.cluster)
-    return warpgroup.with_maps(built, activations)
+    activations = warpgroup.tensor_map(p, Buffer.A, p.m, p.k, rows)
+    return warpgroup.with_maps(built, activations, *_weight_maps(p, policy))

@@ -19,12 +19,13 @@ START_COST = 110.0
 
 def _groups(p: Problem, policy: DotPolicy) -> int:
     teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
-    return ceil_div(teams * policy.lanes, dot.THREADS)
+    return ceil_div(teams * policy.lanes, dot.threads(policy))
 
 
 def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> float:
     rows, cols, lanes = policy.tile_rows, policy.tile_cols, policy.lanes
-    waves, parts, vector = dot.THREADS // 32, dtypes.parts(p.value), dot.vector_length(p)
+    threads = dot.threads(policy)
+    waves, parts, vector = threads // 32, dtypes.parts(p.value), dot.vector_length(p)
     k, words = ceil_div(p.k, slices), dtypes.accumulator(p.value).itemsize // 4
     steps = ceil_div(k, lanes * vector)
     products = waves * steps * vector * rows * cols * parts**2
@@ -35,17 +36,18 @@ def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> floa
 
     # L1 serves a line a cycle, and holds B for the teams that share it.
     def lines(stride: int, size: int) -> float:
-        return 32 / lanes * clamp(lanes * vector * abs(stride) * size // 128, 1, lanes)
+        together = min(lanes, 32)
+        return 32 / together * clamp(together * vector * abs(stride) * size // 128, 1, together)
 
     l1 = waves * steps * (rows * lines(p.a.col, p.a.size) + cols * lines(p.b.row, p.b.size))
-    teams = dot.THREADS // lanes
+    teams = threads // lanes
     b_copies = ceil_div(teams, ceil_div(p.m, rows))
     l2_bytes = k * (teams * rows * p.a.size + b_copies * cols * p.b.size) + teams * cols * 8
     registers = 32 + rows * cols * words + 2 * (rows + cols) * ceil_div(vector * p.a.size, 4)
     arithmetic = products * 32 / gpu_model.fma_rate(p.value, device)
     round_trips = 0.3 + ceil_div(steps, 4 if rows * cols <= 4 else 2)
     group = Group(
-        dot.THREADS, registers, 0, arithmetic, l1 + shuffles, instructions, l2_bytes, round_trips
+        threads, registers, 0, arithmetic, l1 + shuffles, instructions, l2_bytes, round_trips
     )
     cycles = gpu_model.launch_cycles(device, group, slices * _groups(p, policy), p.bytes_moved)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
@@ -67,3 +69,10 @@ def candidates(
             for slices in sorted({k_batch or 1, k_batch or useful}):
                 reason = f"few columns: {lanes} lanes share each sum along K"
                 yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
+
+
+def whole_group(p: Problem, device: Device) -> Choice:
+    """For products that cannot be split along K."""
+    side = 4 // dtypes.parts(p.value)
+    policy = DotPolicy(min(512, device.max_group_size), min(p.m, side), min(p.n, side))
+    return Choice(policy, 1, "long sums: a whole group shares each", estimate(p, policy, device, 1))

@@ -60,6 +60,19 @@ def max_registers(device: Device) -> int:
     return 128 if device.arch == "intel" else 255
 
 
+def resident(device: Device, threads: int, registers: int, lds_bytes: int) -> int:
+    """How many groups fit one compute unit."""
+    threads = round_up(threads, 32)
+    most_threads = 2048 if has_fast_float64(device) else 1024
+    return min(
+        MAX_RESIDENT_GROUPS,
+        most_threads // threads,
+        # Each of the four schedulers has its own 512 registers for a lane.
+        4 * (512 // round_up(min(registers, 256), 8)) * 32 // threads,
+        (device.lds_bytes + 1024) // (lds_bytes + 1024),
+    )
+
+
 @dataclass
 class Group:
     """What one work-group needs."""
@@ -77,24 +90,15 @@ class Group:
     round_trips: float
 
     def resident(self, device: Device) -> int:
-        """How many fit one compute unit."""
-        threads = round_up(self.threads, 32)
-        most_threads = 2048 if has_fast_float64(device) else 1024
-        return min(
-            MAX_RESIDENT_GROUPS,
-            most_threads // threads,
-            # Each of the four schedulers has its own 512 registers for a lane.
-            4 * (512 // round_up(min(self.registers, 256), 8)) * 32 // threads,
-            (device.lds_bytes + 1024) // (self.lds_bytes + 1024),
-        )
+        return resident(device, self.threads, self.registers, self.lds_bytes)
 
 
-def _norm(order: float, *times: float) -> float:
+def norm(order: float, *times: float) -> float:
     return float(sum(time**order for time in times) ** (1 / order))
 
 
 def overlapped(*times: float) -> float:
-    return _norm(OVERLAP, *times)
+    return norm(OVERLAP, *times)
 
 
 def launch_cycles(device: Device, group: Group, groups: int, dram_bytes: float) -> float:
@@ -117,8 +121,8 @@ def launch_cycles(device: Device, group: Group, groups: int, dram_bytes: float) 
     )
     resident = group.resident(device)
     full_rounds, rest = divmod(ceil_div(groups, device.units), resident)
-    cycles = full_rounds * _norm(HIDING, resident * shared, alone)
-    return cycles + (rest > 0) * _norm(HIDING, rest * shared, alone)
+    cycles = full_rounds * norm(HIDING, resident * shared, alone)
+    return cycles + (rest > 0) * norm(HIDING, rest * shared, alone)
 
 
 def reduction_cycles(p: Problem, device: Device, slices: int) -> float:

@@ -118,7 +118,7 @@ def _policy(
         lds_pad_b=_pad(p.b, b_along_k, tile_k if b_along_k else cols.tile, atom),
         lds_a_layout="row" if a_along_k else "col",
         lds_b_layout="col" if b_along_k else "row",
-        stage_c=not direct,
+        stage_c=not direct or register_tiled.finishes_late(p),
         **rest,  # type: ignore[arg-type]
     )
 
@@ -186,7 +186,7 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     hidden = max(arithmetic, instructions / 4) / gpu_model.MEMORY_LATENCY * (policy.stages > 1)
     round_trips = 1.3 + max((slabs - 1) / ahead - hidden, 0)
     round_trips += slabs * SLAB_DELAY + policy.stage_c * STAGING_DELAY
-    lds_bytes = register_tiled.lds_bytes(p, policy)
+    lds_bytes = register_tiled.lds_bytes(p, policy, device)
     # Waves come in fours, one for each scheduler. A group with fewer leaves some underused.
     arithmetic *= (round_up(waves, 4) / waves) ** IMBALANCE
     return Group(

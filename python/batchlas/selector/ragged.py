@@ -7,7 +7,7 @@ from .. import dtypes
 from ..arithmetic import ceil_div, clamp, round_up
 from ..device import Device
 from ..problem import Problem
-from . import cpu_model, cpu_policies, flatmm, gpu, gpu_tiled
+from . import cpu_model, cpu_policies, flatmm, gpu, gpu_dot, gpu_tiled
 from .choice import Choice
 from .cpu_model import L1_BYTES
 
@@ -38,6 +38,7 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
     else:
         for choice in gpu_tiled.candidates(typical, device, False, False, 1):
             yield gpu.finished(typical, device, choice)
+        yield gpu_dot.whole_group(typical, device)
         yield Choice(
             gpu_tiled.GENERAL,
             1,
