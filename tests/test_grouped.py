@@ -207,6 +207,18 @@ def test_groups_of_rows_on_the_gpu_mainloops(policy):
     check_row_groups([40, 0, 3, 9], 60, 45, 37, "float32", packed, policy=policy)
 
 
+@pytest.mark.parametrize("rows", [0, 70, 151, 152, 170])
+def test_many_groups_of_rows_on_a_gpu_mainloop(rows):
+    sizes = [1, 0, -2, 3] * 25 + [40, 12, 0]
+    check_row_groups(sizes, rows, 5, 7, "float32", False, policy=GPU_SHAPED)
+
+
+@pytest.mark.only("cuda")
+def test_groups_of_rows_on_hopper(hopper):
+    policy = bl.WarpgroupFlatmmPolicy((16, 64, 64))
+    check_row_groups([40, 0, 3, 9], 60, 150, 328, "bfloat16", True, policy=policy)
+
+
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize(("rows", "n", "k"), [(0, 4, 4), (9, 0, 4), (9, 4, 0)])
 def test_empty_sizes(rows, n, k, packed):

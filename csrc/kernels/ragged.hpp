@@ -34,9 +34,9 @@ BL_INLINE void fill(const auto& args, const auto& value) {
 }
 
 template <class P, class Mainloop>
-BL_INLINE void multiply(typename Mainloop::Arguments& args) {
+BL_INLINE void multiply(typename Mainloop::Arguments& args, auto... maps) {
   args.items = args.first_short_item = 1;
-  if (args.k > 0) return Mainloop::run(args, 0);
+  if (args.k > 0) return Mainloop::run(args, 0, maps...);
   fill<P>(args, [&](const Item<P>& item, i64 row, i64 col)
                     BL_LAMBDA { return finish(Scalar<typename P::Sum>{}, args, item, row, col); });
 }
@@ -94,21 +94,54 @@ template <class P, class Mainloop, class Size>
 struct RowGroups {
   using Arguments = ragged::Arguments<typename Mainloop::Arguments>;
 
-  BL_INLINE static void run(const Arguments& common, i64 group) {
-    // Each group of rows may end in a partial tile. Tiles that turn out to be spare do nothing.
+  BL_INLINE static i64 rows_of(const Arguments& common, i64 which, i64 left) {
+    const Size given = table<Size, P>(common)[which * common.stride];
+    return given > 0 ? least(u64(given), u64(left)) : 0;
+  }
+
+  // Each group of rows may end in a partial tile.
+  BL_INLINE static i64 tiles_in(const Arguments& common, i64 rows) {
+    i64 tiles = rows + common.tile_m - 1;
+    take_digit(tiles, common.tile_m);
+    return tiles;
+  }
+
+  // Work-items add up a run of sizes each, so that the search can pass over whole runs.
+  BL_INLINE static void skip_runs(const Arguments& common, i64& which, i64& start, i64& tile) {
+    struct Total {
+      i64 rows, tiles;
+    };
+    constexpr int runs = least(least(BL_THREADS, BL_LDS_BYTES / int(sizeof(Total))), 32);
+    if constexpr (runs > 1) {
+      Total* totals = (Total*)lds();
+      const i64 length = ceil_div(common.count, runs), first = local_id() * length;
+      if (local_id() < runs) {
+        Total total = {};
+        for (i64 i = first; i < least(first + length, common.count); ++i) {
+          const i64 rows = rows_of(common, i, common.m + 1);
+          total.rows += rows, total.tiles += tiles_in(common, rows);
+        }
+        totals[local_id()] = total;
+      }
+      barrier();
+      for (; which + length < common.count; which += length, ++totals) {
+        if (tile < totals->tiles || start + totals->rows > common.m) break;
+        start += totals->rows, tile -= totals->tiles;
+      }
+      barrier();
+    }
+  }
+
+  BL_INLINE static void run(const Arguments& common, i64 group, auto... maps) {
     i64 tile = take_digit(group, common.hand_size) * common.hands;
     tile += take_digit(group, common.hands);
-    const Size* sizes = table<Size, P>(common);
     i64 which = 0, start = 0, rows;
+    skip_runs(common, which, start, tile);
     for (;; ++which, start += rows) {
-      const Size given = which < common.count ? sizes[which * common.stride] : Size(0);
-      rows = common.m - start;
-      if (which < common.count) rows = given > 0 ? least(u64(given), u64(rows)) : 0;
+      rows = which < common.count ? rows_of(common, which, common.m - start) : common.m - start;
       if (tile * common.tile_m < rows) break;
-      if (which == common.count) return;
-      i64 tiles = rows + common.tile_m - 1;
-      take_digit(tiles, common.tile_m);
-      tile -= tiles;
+      if (which == common.count) return;  // the tile is a spare one
+      tile -= tiles_in(common, rows);
     }
 
     const i64 row0 = start + tile * common.tile_m, col0 = group * common.tile_n;
@@ -125,7 +158,7 @@ struct RowGroups {
         args.bound[P::tensors] += offset * element_bytes<P>(t);
       args.batch_stride[0][t] = t == tensor_b ? common.tile_n * s.col : 0;
     }
-    if (which < common.count) return multiply<P, Mainloop>(args);
+    if (which < common.count) return multiply<P, Mainloop>(args, maps...);
     fill<P>(args, [](const Item<P>&, i64, i64) BL_LAMBDA { return Scalar<typename P::Out>{}; });
   }
 };

@@ -91,6 +91,7 @@ def build(
     resident_groups: int = 1,
     cluster: int = 1,
     atom: Atom | None = None,
+    tensor_maps: tuple[TensorMap, ...] = (),
 ) -> Launch:
     """Instantiates `mainloop`, a C++ type in terms of the problem `P`.
 
@@ -124,6 +125,8 @@ def build(
             if size is None
             else f"ragged::RowGroups<P, {mainloop}, {KERNEL_NAMES[size]}>"
         )
+    if tensor_maps:
+        mainloop = f"hopper::WithMaps<{mainloop}, {len(tensor_maps)}>"
     includes = "\n".join(f'#include "{name}"' for name in headers)
     facts = braces(
         rank=rank,
@@ -168,6 +171,7 @@ BL_KERNEL(Mainloop)
         bool(p.epilogue.scalars),
         _constants(p, rank, schedule),
         cluster,
+        tensor_maps,
     )
 
 

@@ -12,7 +12,6 @@ template <int NumDTensor, int Rank = 1, int FurtherWords = 0>
 struct FlatmmKernelArgs : Arguments<Rank, tensor_d + NumDTensor, FurtherWords, 1> {
   i64 k_batch;      // split-K slices
   i64 slice_depth;  // of all but the last, in whole steps
-  i64 x_first, x_admit;
 };
 
 template <class P>
@@ -27,11 +26,12 @@ struct Share {
 
   // Slices are neighbours, as a cluster needs. Then come groups with the same columns, which find
   // the weights in cache.
-  BL_INLINE static Share of(const auto& args, i64 group, int block_m) {
-    const i64 block_n = args.schedule[0];
-    const i64 slice = take_digit(group, args.k_batch), k0 = slice * args.slice_depth;
-    const i64 row0 = take_digit(group, ceil_div(args.m, block_m)) * block_m;
-    const i64 col0 = take_digit(group, ceil_div(args.n, block_n)) * block_n;
+  BL_INLINE static Share of(const auto& args, i64 group, int block_m, i64 block_n, i64 slices) {
+    // A thin product is short, and can do without the divisions.
+    const i64 slice = take_digit(group, slices), k0 = slice * args.slice_depth;
+    const i64 row0 = args.m > block_m ? take_digit(group, ceil_div(args.m, block_m)) * block_m : 0;
+    const bool lone = args.items == 1;
+    const i64 col0 = (lone ? group : take_digit(group, ceil_div(args.n, block_n))) * block_n;
     return {row0,
             col0,
             slice,
@@ -39,7 +39,7 @@ struct Share {
             least(args.slice_depth, args.k - k0),
             int(least(args.m - row0, block_m)),
             int(least(args.n - col0, block_n)),
-            Item<P>(args, group)};
+            lone ? Item<P>(args, 0) : Item<P>(args, group)};
   }
 
   BL_INLINE u32 first_step() const { return u64(k0) / Packed::step; }

@@ -193,7 +193,8 @@ struct Cpu {
   }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
-    const auto share = Share<P, Packed>::of(args, group, Policy.block_m);
+    const auto share =
+        Share<P, Packed>::of(args, group, Policy.block_m, args.schedule[0], args.k_batch);
     alignas(cache_line) Scalar<Element> a[Policy.block_m * a_pitch];
     alignas(cache_line) Sums sums;
     const int passes = ceil_div(share.rows, rows),

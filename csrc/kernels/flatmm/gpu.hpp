@@ -211,7 +211,7 @@ struct Gpu : Tile<P, Packed, Atom, Policy.tiling> {
   }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
-    const auto share = Share<P, Packed>::of(args, group, block_m);
+    const auto share = Block::share_of(args, group);
     Sums sums = {};
     multiply(sums, args, share);
     Block::write(sums, args, share);

@@ -38,6 +38,11 @@ class Tile {
   static constexpr int matrices = P::facts.sums, waves = T.waves_m * T.waves_n * T.waves_k;
   using Sums = typename Atom::C[matrices][atoms_n][atoms_m];
 
+  BL_INLINE static auto share_of(const Arguments& args, i64 group) {
+    return Share<P, Packed>::of(args, group, T.block_m, T.block_n,
+                                T.partial ? args.k_batch : T.slices);
+  }
+
   BL_INLINE static int lane() { return u32(local_id()) % Atom::lanes; }
   BL_INLINE static u32 wave() { return u32(local_id()) / Atom::lanes; }
   BL_INLINE static int wave_k() { return wave() / (T.waves_n * T.waves_m); }

@@ -17,11 +17,7 @@ struct WarpgroupPolicy {
 
 template <class P, class Packed, WarpgroupPolicy Policy>
 struct Warpgroup {
-  struct Arguments {
-    // A map of weights or scales has the axes: within a step, steps, and the panels of all items.
-    hopper::TensorMap activations, weights[P::facts.sums][1 + Packed::scaled];
-    ArgumentsFor<P> problem;
-  };
+  using Arguments = ArgumentsFor<P>;
   static constexpr bool starts_early = true;
 
   static constexpr Tiling tiling = Policy.tiling;
@@ -59,42 +55,53 @@ struct Warpgroup {
     return ((StagedScales*)&stage(stages))[index];
   }
 
-  BL_INLINE static void load(const Arguments& arguments, const Share<P, Packed> share) {
-    const auto& args = arguments.problem;
+  // The maps are of the activations, and then of each matrix's weights and scales, by place in a
+  // step, step, and panel. They span all items, and all groups of a ragged product.
+  BL_INLINE static void load(const Arguments& args, hopper::Maps maps,
+                             const Share<P, Packed> share) {
+    // Where arithmetic sets the pace, the first activations must not queue behind many weights.
+    constexpr int most_early = Packed::bits == 16 && tiling.block_m <= 64 ? stages : 2;
+    constexpr int slabs_that_hide_a_start = 5;
     const int slabs = ceil_div(int(share.depth), Policy.block_k);
-    const int panel =
-        u64(share.item.offset[tensor_b] / args.col_stride[tensor_b] + share.col0) / panel_cols;
+    const auto lines_in = [&]<class T>(T, int tensor, i64 elements, i64 stride) {
+      const u64 bytes = args.bound[tensor] - maps.origins[tensor] + elements * sizeof(T);
+      return bytes ? bytes / u64(stride * sizeof(T)) : 0;
+    };
+    const i64 row0 = share.row0 + lines_in(Scalar<Input>{}, tensor_a, 0, args.row_stride[tensor_a]);
+    const u64 col0 = share.col0 + lines_in(Scalar<typename P::B>{}, tensor_b,
+                                           share.item.offset[tensor_b], args.col_stride[tensor_b]);
+    const int panel = col0 / panel_cols;
     const auto copy_weights = [&](int slab, int index) {
       const u32 step = share.first_step() + slab * slab_steps;
       auto& filled = ring().filled[index];
       filled.arrive_and_expect(slab_bytes);
       BL_UNROLL
       for (int which = 0; which < matrices; ++which) {
-        const auto& maps = arguments.weights[which];
-        hopper::load_box<1>(stage(index).weights[which], maps[0], {0, int(step), {panel, 0}},
+        const hopper::TensorMap* map = maps.each + 1 + which * (1 + Packed::scaled);
+        hopper::load_box<1>(stage(index).weights[which], map[0], {0, int(step), {panel, 0}},
                             filled);
         if constexpr (Packed::scaled) {
           const int row = step / Packed::steps_per_scale;
-          hopper::load_box<1>(scales(index)[which], maps[1], {0, row, {panel, 0}}, filled);
+          hopper::load_box<1>(scales(index)[which], map[1], {0, row, {panel, 0}}, filled);
         }
       }
     };
-    auto at = hopper::box_at(args, share.item, tensor_a, true, share.row0, share.k0);
+    auto at = hopper::box_at(args, share.item, tensor_a, true, row0, share.k0);
 
     // Packed weights never change, so they can set out while the previous kernel still runs.
-    const int early = least(slabs, least(stages, int(args.x_first)));
+    const int early = least(slabs, most_early);
     BL_ROLLED
     for (int slab = 0; slab < early; ++slab) copy_weights(slab, slab);
     await_previous_kernel();
     typename Ring::Turn turn;
     BL_ROLLED
     for (int slab = 0; slab < slabs; ++slab, turn.advance()) {
-      if (slab + args.x_admit >= slabs - 1) admit_next_kernel();
+      if (slab >= slabs - slabs_that_hide_a_start) admit_next_kernel();
       ring().await_emptied(turn);
       if (slab >= early) copy_weights(slab, turn.stage);
       BL_UNROLL
       for (int box = 0; box < boxes; ++box, at.inner += box_k) {
-        hopper::load_box<1>(stage(turn.stage).activations[box], arguments.activations, at,
+        hopper::load_box<1>(stage(turn.stage).activations[box], maps.each[0], at,
                             ring().filled[turn.stage]);
       }
     }
@@ -201,16 +208,15 @@ struct Warpgroup {
     }
   }
 
-  BL_INLINE static void run(const Arguments& arguments, i64 group) {
-    const auto& args = arguments.problem;
+  BL_INLINE static void run(const Arguments& args, i64 group, hopper::Maps maps) {
     auto& share = control().share;
-    if (local_id() == 32) share = Share<P, Packed>::of(args, group, tiling.block_m);
+    if (local_id() == 32) share = Block::share_of(args, group);
     ring().create(Block::waves);
     Sums sums = {};
     if (shuffle_word(Block::wave(), 0) < Block::waves) {
       multiply(sums, share);
     } else {
-      if (Block::lane() == 0) load(arguments, share);
+      if (Block::lane() == 0) load(args, maps, share);
       __syncwarp();
     }
     Block::write(sums, args, Share<P, Packed>(share));

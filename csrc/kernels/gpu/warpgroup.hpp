@@ -19,10 +19,7 @@ struct WarpgroupPolicy {
 
 template <class P, WarpgroupPolicy Policy>
 struct Warpgroup {
-  struct Arguments {
-    hopper::TensorMap maps[3];
-    typename P::template Arguments<1> problem;
-  };
+  using Arguments = typename P::template Arguments<1>;
   using Atom = Wgmma<typename P::Value, Policy.tile_n, Policy.a_along_k, Policy.b_along_k>;
   using Out = typename P::Out;
   static constexpr int tile_k = 64, stages = Policy.stages, cluster = Policy.cluster;
@@ -52,8 +49,7 @@ struct Warpgroup {
     }
   }
 
-  BL_INLINE static void load(const Arguments& arguments, Shared& shared) {
-    const auto& args = arguments.problem;
+  BL_INLINE static void load(const Arguments& args, hopper::Maps maps, Shared& shared) {
     typename Ring::Turn turn;
     for_each_tile(args, [&](const Item<P>& item, int row0, int col0) {
       BL_ROLLED
@@ -66,24 +62,24 @@ struct Warpgroup {
         for (int i = 0; i < warpgroups; ++i) {
           const auto at =
               hopper::box_at(args, item, tensor_a, Policy.a_along_k, row0 + i * box_lines, k);
-          hopper::load_box<1>(stage.a[i], arguments.maps[tensor_a], at, filled);
+          hopper::load_box<1>(stage.a[i], maps.each[tensor_a], at, filled);
         }
         BL_UNROLL
         for (int share = 0; share < b_boxes / cluster; ++share) {
           const int j = share * cluster + group_id() % cluster;
           const auto at =
               hopper::box_at(args, item, tensor_b, Policy.b_along_k, col0 + j * box_lines, k);
-          hopper::load_box<cluster>(stage.b[j], arguments.maps[tensor_b], at, filled);
+          hopper::load_box<cluster>(stage.b[j], maps.each[tensor_b], at, filled);
         }
       }
     });
   }
 
   // Writes a warpgroup's 64 rows box by box, filling one buffer while the other is copied out.
-  BL_INLINE static void write(const Arguments& arguments, Shared& shared, const Item<P>& item,
-                              const typename Atom::Sums& sums, int row0, int col0, int& buffer) {
+  BL_INLINE static void write(const Arguments& args, hopper::Maps maps, Shared& shared,
+                              const Item<P>& item, const typename Atom::Sums& sums, int row0,
+                              int col0, int& buffer) {
     constexpr int size = sizeof(Scalar<Out>), box_cols = box_line_bytes / size;
-    const auto& args = arguments.problem;
     const int warpgroup = local_id() / 128, thread = local_id() % 128;
     BL_UNROLL
     for (int first = 0; first < Policy.tile_n; first += box_cols, buffer ^= 1) {
@@ -105,14 +101,13 @@ struct Warpgroup {
       if (thread == 0) hopper::await_stores<0>();
       hopper::warpgroup_barrier(warpgroup);
       if (thread == 0) {
-        hopper::store_box(box, arguments.maps[tensor_c],
+        hopper::store_box(box, maps.each[tensor_c],
                           hopper::box_at(args, item, tensor_c, true, row0, col0 + first));
       }
     }
   }
 
-  BL_INLINE static void multiply(const Arguments& arguments, Shared& shared) {
-    const auto& args = arguments.problem;
+  BL_INLINE static void multiply(const Arguments& args, hopper::Maps maps, Shared& shared) {
     const int warpgroup = shuffle_word(local_id() / 128, 0);
     typename Ring::Turn turn;
     int buffer = 0;
@@ -130,18 +125,18 @@ struct Warpgroup {
       }
       await_batches(sums);
       shared.barriers.release(previous);
-      write(arguments, shared, item, sums, row0 + warpgroup * box_lines, col0, buffer);
+      write(args, maps, shared, item, sums, row0 + warpgroup * box_lines, col0, buffer);
     });
     if (local_id() % 128 == 0) hopper::await_stores<0>();
   }
 
-  BL_INLINE static void run(const Arguments& arguments, i64) {
+  BL_INLINE static void run(const Arguments& args, i64, hopper::Maps maps) {
     Shared& shared = *(Shared*)lds();
     shared.barriers.create(4 * warpgroups);
     if (shuffle_word(local_id() / 128, 0) < warpgroups) {
-      multiply(arguments, shared);
+      multiply(args, maps, shared);
     } else if (local_id() % 32 == 0) {
-      load(arguments, shared);
+      load(args, maps, shared);
     }
     // No group may leave while another can still signal it.
     if constexpr (cluster > 1) cluster_barrier();

@@ -183,10 +183,12 @@ BL_INLINE void await_previous_kernel() {
 #endif
 }
 
-// A mainloop that declares `starts_early` does its own waiting.
+template <class Kernel>
+inline constexpr bool waits_for_itself = requires { requires Kernel::starts_early; };
+
 template <class Kernel>
 BL_INLINE void run_in_order(const typename Kernel::Arguments& arguments) {
-  if constexpr (!requires { Kernel::starts_early; }) await_previous_kernel();
+  if constexpr (!waits_for_itself<Kernel>) await_previous_kernel();
   Kernel::run(arguments, group_id());
 }
 

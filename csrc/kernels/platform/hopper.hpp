@@ -10,6 +10,31 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
+// A launch's maps, and the addresses of the tensors that they start from.
+struct Maps {
+  const TensorMap* each;
+  const u64* origins;
+};
+
+// Puts maps in front of a mainloop's arguments.
+template <class Mainloop, int Count>
+struct WithMaps {
+  struct Arguments {
+    TensorMap maps[Count];
+    typename Mainloop::Arguments problem;
+  };
+  static constexpr bool starts_early = waits_for_itself<Mainloop>;
+
+  BL_INLINE static void run(const Arguments& arguments, i64 group) {
+    if (local_id() == BL_THREADS - 1) {
+      BL_UNROLL
+      for (const TensorMap& map : arguments.maps)
+        asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+    }
+    Mainloop::run(arguments.problem, group, Maps{arguments.maps, arguments.problem.bound});
+  }
+};
+
 struct Coordinates {
   int inner, outer, batch[2];
 };

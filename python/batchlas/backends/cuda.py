@@ -171,7 +171,9 @@ class StreamQueue:
                     return run(arguments, arrays)
             if maps:
                 at = addresses_in(arguments)
-                arguments = b"".join([*(_encoded(x, at[x.tensor]) for x in maps), arguments])
+                encoded = [_encoded(x, at[x.tensor]) for x in maps]
+                # The maps align the whole struct to 64 bytes, and the driver copies its padding.
+                arguments = b"".join([*encoded, arguments, bytes(64)])
             parameters = ctypes.c_char_p(arguments)
             config = on_stream(current_stream(ordinal))
             result = driver.cuLaunchKernelEx(config, function, ctypes.addressof(parameters), 0)

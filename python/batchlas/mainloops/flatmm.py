@@ -22,7 +22,6 @@ MAX_WAVE_TILE = 16384
 MAX_SLAB_STEPS = 32
 #: The most groups that every GPU with clusters allows in one.
 MAX_CLUSTER = 8
-X = [99, 1000]
 
 
 def packing_of(p: Problem) -> Packing:
@@ -65,7 +64,7 @@ def build(
         header,
         mainloop,
         groups=p.items * slices(p) * ceil_div(p.m, rows) * ceil_div(p.n, cols),
-        schedule=(cols, slices(p), p.slice_depth or p.k, *X),
+        schedule=(cols, slices(p), p.slice_depth or p.k),
         strides=(launch.unit_strides(p.a), {}, launch.unit_strides(p.c)),
         cluster=cluster(slices(p), device),
         **rest,

@@ -6,7 +6,15 @@ from dataclasses import replace
 from ..arithmetic import ceil_div, round_up
 from ..device import Device
 from ..launch import Launch
-from ..policy import CpuFlatmmPolicy, CpuPolicy, DotPolicy, FlatmmPolicy, Policy, RegisterTilePolicy
+from ..policy import (
+    CpuFlatmmPolicy,
+    CpuPolicy,
+    DotPolicy,
+    FlatmmPolicy,
+    Policy,
+    RegisterTilePolicy,
+    WarpgroupFlatmmPolicy,
+)
 from ..problem import Problem
 from . import dot, lower
 
@@ -17,8 +25,10 @@ DOT_TILE = (64, 256)
 def largest_tile(policy: Policy, device: Device) -> tuple[int, int]:
     """What one work-group can take."""
     if not (policy.transposed or getattr(policy, "fixed_sizes", False)):
-        if isinstance(policy, RegisterTilePolicy | FlatmmPolicy):
+        if isinstance(policy, RegisterTilePolicy):
             return policy.tile_m, policy.tile_n
+        if isinstance(policy, FlatmmPolicy | WarpgroupFlatmmPolicy):
+            return policy.block[:2]
         if isinstance(policy, CpuPolicy | CpuFlatmmPolicy):
             return policy.block_m, policy.block_n
         if isinstance(policy, DotPolicy) and dot.uses_vectors(policy, device):
@@ -26,7 +36,7 @@ def largest_tile(policy: Policy, device: Device) -> tuple[int, int]:
         if isinstance(policy, DotPolicy):
             return policy.tile_rows * dot.threads(policy) // policy.lanes, policy.tile_cols
     raise ValueError(
-        "ragged products need a RegisterTilePolicy, FlatmmPolicy, DotPolicy or one for the CPU, "
+        "ragged products need a RegisterTilePolicy, a DotPolicy, or one for flatmm or the CPU, "
         "without transposed or fixed_sizes"
     )
 

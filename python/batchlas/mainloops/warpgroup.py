@@ -1,6 +1,5 @@
 """Launches of gpu/warpgroup.hpp."""
 
-from dataclasses import replace
 
 from .. import dtypes, launch
 from ..arithmetic import ceil_div
@@ -59,11 +58,6 @@ def tensor_map(p: Problem, tensor: int, rows: int, cols: int, lines: int = BOX_L
     )
 
 
-def with_maps(built: Launch, *maps: TensorMap) -> Launch:
-    # The maps align the whole struct to 64 bytes, and the driver copies its padding too.
-    return replace(built, tensor_maps=maps, constants=built.constants + bytes(64))
-
-
 def cluster_tiles(p: Problem, policy: WarpgroupPolicy) -> int:
     return p.items * ceil_div(p.m, policy.cluster * policy.tile_m) * ceil_div(p.n, policy.tile_n)
 
@@ -82,7 +76,8 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
     clusters = min(
         cluster_tiles(p, policy), device.units * policy.resident_groups // policy.cluster
     )
-    built = launch.build(
+    shapes = ((p.m, p.k), (p.k, p.n), (p.m, p.n))
+    return launch.build(
         p,
         device,
         "gpu/warpgroup.hpp",
@@ -94,6 +89,5 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         wave_size=32,
         resident_groups=policy.resident_groups,
         cluster=policy.cluster,
+        tensor_maps=tuple(tensor_map(p, i, *shape) for i, shape in enumerate(shapes)),
     )
-    shapes = ((p.m, p.k), (p.k, p.n), (p.m, p.n))
-    return with_maps(built, *(tensor_map(p, i, *shape) for i, shape in enumerate(shapes)))

@@ -33,6 +33,8 @@ def obstacle(p: Problem, device: Device) -> str | None:
         return "16-bit activations, and weights of the same type or integers"
     if len(p.batch) > BATCH_AXES or max(p.m, p.k, p.items) >= 1 << 30:
         return f"at most {BATCH_AXES} batch axes, and sizes below 2**30"
+    if p.k < 8 or (p.ragged and not p.ragged.count):
+        return "weights with at least 8 rows"
     forwards = min(a.batch) >= 0 and (p.m == 1 or a.row > 0)
     rows = a.by_rows(p.m, p.k) and a.col == 1 and a.line_alignment(p.m, p.k) == WIDEST_ACCESS
     if not (forwards and rows):
@@ -78,7 +80,8 @@ def _weight_maps(p: Problem, policy: WarpgroupFlatmmPolicy) -> Iterator[TensorMa
     """Of each matrix's weights and scales, as 32-bit words."""
     packing = flatmm.packing_of(p)
     steps, panel_bytes = ceil_div(p.k, packing.step), packing.panel_bytes(p.k)
-    last_item = sum((extent - 1) * step for extent, step in zip(p.batch, p.b.batch, strict=True))
+    batch = (p.ragged.count,) if p.ragged else p.batch
+    last_item = sum((extent - 1) * step for extent, step in zip(batch, p.b.batch, strict=True))
     panels = last_item * p.b.size // panel_bytes + ceil_div(p.n, PANEL)
     parts = [(0, STEP_BYTES, steps)]
     if packing.scale_dtype is not None:
@@ -118,7 +121,7 @@ def lower(p: Problem, policy: WarpgroupFlatmmPolicy, device: Device) -> Launch:
         tiling=tiling, block_k=block_k(p, policy), stages=policy.stages, turn_k=turn_k(p, policy)
     )
     packing = flatmm.packing_of(p)
-    built = flatmm.build(
+    return flatmm.build(
         # The kernel counts panels by this stride, which a lone column may have lost.
         replace(p, b=replace(p.b, col=packing.panel_bytes(p.k) // PANEL // p.b.size)),
         device,
@@ -130,6 +133,5 @@ def lower(p: Problem, policy: WarpgroupFlatmmPolicy, device: Device) -> Launch:
         lds_bytes=lds_bytes(p, policy),
         wave_size=32,
         resident_groups=policy.resident_groups,
+        tensor_maps=(warpgroup.tensor_map(p, Buffer.A, p.m, p.k, rows), *_weight_maps(p, policy)),
     )
-    activations = warpgroup.tensor_map(p, Buffer.A, p.m, p.k, rows)
-    return warpgroup.with_maps(built, activations, *_weight_maps(p, policy))

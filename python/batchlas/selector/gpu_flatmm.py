@@ -43,7 +43,7 @@ def _streaming(p: Problem, device: Device) -> Iterator[FlatmmPolicy]:
 
 
 def _through_lds(p: Problem, device: Device) -> Iterator[WarpgroupFlatmmPolicy]:
-    if p.ragged or warpgroup_flatmm.obstacle(p, device):
+    if warpgroup_flatmm.obstacle(p, device):
         return
     for rows, (cols, warpgroups_k), depth, resident in itertools.product(
         sorted({clamp(next_power_of_two(p.m), 8, most) for most in (64, 128, 256)}),

@@ -6,10 +6,14 @@ from dataclasses import replace
 from .. import dtypes
 from ..arithmetic import ceil_div, clamp, round_up
 from ..device import Device
+from ..policy import RegisterTilePolicy
 from ..problem import Problem
 from . import cpu_model, cpu_policies, flatmm, gpu, gpu_dot, gpu_tiled
 from .choice import Choice
 from .cpu_model import L1_BYTES
+
+#: Up to this size, one wave takes a product of a list, with one stage.
+SMALL_SIZE = 32
 
 
 def _typical(p: Problem) -> Problem:
@@ -36,15 +40,26 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
     elif device.is_cpu:
         yield from _for_cpu(typical, device)
     else:
-        for choice in gpu_tiled.candidates(typical, device, False, False, 1):
-            yield gpu.finished(typical, device, choice)
-        yield gpu_dot.whole_group(typical, device)
-        yield Choice(
-            gpu_tiled.GENERAL,
-            1,
-            "the kernel for any shape",
-            gpu_tiled.estimate(typical, gpu_tiled.GENERAL, device, 1),
-        )
+        yield from _for_gpu(typical, device)
+
+
+def _for_gpu(p: Problem, device: Device) -> Iterator[Choice]:
+    assert p.ragged is not None
+    small = p.ragged.sizes_dtype is None and max(p.m, p.n, p.k) <= SMALL_SIZE
+    if small:
+        # Many of a list's products are well below its typical size, and waste less of a low tile.
+        p = replace(p, m=min(p.m, SMALL_SIZE // 2), k=min(p.k, 128 // p.a.size))
+    for choice in gpu_tiled.candidates(p, device, small, False, 1):
+        policy = choice.policy
+        assert isinstance(policy, RegisterTilePolicy)
+        if small and policy.stages > 1:
+            continue
+        # Rows this short have more loose ends than wide stores.
+        policy = replace(policy, fixed_sizes=False, stage_c=policy.stage_c and not small)
+        yield gpu.finished(p, device, replace(choice, policy=policy))
+    yield gpu_dot.whole_group(p, device)
+    general = gpu_tiled.GENERAL
+    yield Choice(general, 1, "the kernel for any shape", gpu_tiled.estimate(p, general, device, 1))
 
 
 def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
