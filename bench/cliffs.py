@@ -9,9 +9,10 @@ import sys
 
 import numpy as np
 
-from batchlas.bench import libraries, measure, report
+from batchlas.bench import libraries, report
 from batchlas.bench.batches import Batch
 from batchlas.bench.cases import Case
+from batchlas.timing import seconds_for
 
 SIZES = range(1, 131)
 
@@ -27,7 +28,7 @@ def main(dtype: str = "float32", device: str = "cpu") -> None:
             for n, x in cases
         ]
         runs = [x.ours() for x in work]
-        turns = [[measure.seconds_for(run, library, 2) for run in runs] for _ in range(8)]
+        turns = [[seconds_for(run, library.wait, 2) for run in runs] for _ in range(8)]
         return [statistics.median(times) / x.batch for x, *times in zip(work, *turns, strict=True)]
 
     steps = {}

@@ -12,9 +12,10 @@ import sys
 import batchlas as bl
 from batchlas import program, selector
 from batchlas.backends import cuda
-from batchlas.bench import measure, suites
+from batchlas.bench import suites
 from batchlas.bench.batches import Batch
 from batchlas.bench.libraries import Torch
+from batchlas.timing import seconds_for
 
 
 def main(count: str = "12") -> None:
@@ -29,7 +30,7 @@ def main(count: str = "12") -> None:
             pool.starmap(cuda.cached_binary, {(x.kernel, device) for x in launches}, 1)
             for policy, k_batch in times:
                 run = functools.partial(bl.matmul, *arrays, policy=policy, k_batch=k_batch)
-                times[policy, k_batch] = min(measure.seconds_for(run, library, 4) for _ in range(2))
+                times[policy, k_batch] = min(seconds_for(run, library.wait, 4) for _ in range(2))
             ratios.append(times[plan.policy, plan.k_batch] / min(times.values()))
             print(f"{case.name}: {ratios[-1]:.2f} times the best of {len(times)}", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.3f}")

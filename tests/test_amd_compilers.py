@@ -78,7 +78,7 @@ def share_fed_from_memory(text):
         if i in steps:
             fed |= {i for source in sources[:2] if source <= loaded}
         elif name in ("global_load_dwordx4", "global_load_b128") or (
-            "_mov_" in name and sources[0] and sources[0] <= loaded
+            re.search("_mov_|_cndmask_", name) and any(x and x <= loaded for x in sources[:2])
         ):
             loaded |= target
         elif not re.search("write|store", name):

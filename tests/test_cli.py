@@ -125,7 +125,7 @@ def test_tune_and_cache(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.deviceless
 def test_compile_for_nvidia(tmp_path, capsys):
-    shape = ["--shape", "32x4096x4096", "--dtype", "BF16"]
+    shape = ["--shape", "8x4096x4096", "--dtype", "BF16"]
     run("compile", "--target", "SM90", *shape, "--flatmm", "-o", tmp_path / "kernel")
     assert "instruction: mma_m16n8k16_bf16" in capsys.readouterr().out
     assert (tmp_path / "kernel").read_bytes().startswith(b"\x7fELF")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from batchlas import program, selector
-from batchlas.backends import Compiled
+from batchlas.backends import Compiled, StreamQueue
 from batchlas.targets import TARGETS, packed_problem
 
 pytestmark = pytest.mark.deviceless
@@ -44,10 +44,10 @@ def runtime(monkeypatch, tmp_path):
     }
     for name, function in stand_ins.items():
         monkeypatch.setattr(backend.hip, name, function)
-    monkeypatch.setattr(backend, "_gpu", backend._Gpu)
+    monkeypatch.setattr(backend, "gpu", backend._Gpu)
     monkeypatch.setattr(backend, "_clang_version", lambda: "18")
     monkeypatch.setattr(backend, "build", lambda *_: Compiled(b"code", 1, 0))
-    state.queue = backend.StreamQueue(1, lambda ordinal: 70 + ordinal)
+    state.queue = StreamQueue(True, 1, lambda ordinal: 70 + ordinal)
     return state
 
 

@@ -84,6 +84,23 @@ def test_the_other_calls_kernels_compile(device, name):
     assert compiles(OTHER_CALLS[name], choice.policy, choice.k_batch, device)
 
 
+@pytest.mark.parametrize("name", ["prefill", "int4 with scales", "gated experts"])
+def test_hoppers_flatmm_compiles(name):
+    assert compiles(OTHER_CALLS[name], bl.WarpgroupFlatmmPolicy((32, 64, 128)), 1, H100)
+
+
+def test_hoppers_flatmm_names_what_it_needs():
+    policy = bl.WarpgroupFlatmmPolicy((256, 128, 64))
+    for p, device, cause in [
+        (OTHER_CALLS["decode"], TARGETS["sm_80"], "Hopper"),
+        (packed_problem(8, 64, 64, "float32"), H100, "16-bit activations"),
+        (packed_problem(8, 64, 63), H100, "16-byte boundaries"),
+        (OTHER_CALLS["int4 with scales"], H100, "registers"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            program.build(p, policy, 1, device)
+
+
 @pytest.mark.parametrize("device", GPUS, ids=lambda x: x.arch)
 @pytest.mark.parametrize("dtype", ["float64", "int8"])
 def test_lists_and_packing_compile(device, dtype):

@@ -1,13 +1,12 @@
 """Runs a planned call with other policies, on stand-ins for its arrays, to check and time them."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from . import accuracy
+from . import accuracy, timing
 from .dispatch import Call
 from .epilogue import Epilogue
 from .layout import Layout
@@ -16,8 +15,6 @@ from .selector.choice import Choice
 
 #: A prime, so that no two matrices hold the same values.
 PATTERN_LENGTH = 100_003
-#: Launches are queued for so long, so that one wait is a small part of the time.
-SAMPLE_SECONDS = 0.004
 
 
 class _StandIn:
@@ -98,12 +95,4 @@ class Trials:
         return not differs.any() or accuracy.is_close(got, wanted, self._planned.problem.k)
 
     def seconds(self, launch: Callable[[], None]) -> float:
-        def timed(repeats: int) -> float:
-            start = time.perf_counter()
-            for _ in range(repeats):
-                launch()
-            self._library.wait(self._like)
-            return (time.perf_counter() - start) / repeats
-
-        first = timed(1)
-        return first if first > 0.2 else min(timed(int(SAMPLE_SECONDS / first) + 1) for _ in "ab")
+        return timing.best_seconds(launch, lambda: self._library.wait(self._like))

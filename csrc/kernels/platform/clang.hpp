@@ -102,9 +102,9 @@ BL_INLINE void await_previous_kernel() {}
 BL_INLINE void admit_next_kernel() {}
 BL_INLINE void publish_to_next_kernels() {}
 
-// There are no clusters.
-void cluster_barrier();
-void relaxed_cluster_barrier();
-const char* lds_of(int member);
+// There are no clusters, so these are never called.
+BL_INLINE void cluster_barrier();
+BL_INLINE void relaxed_cluster_barrier();
+BL_INLINE const char* lds_of(int member);
 
 }  // namespace batchlas

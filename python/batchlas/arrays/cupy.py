@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from .. import dtypes
-from ..backends import Queue, gpu_queue
+from ..backends import Queue, StreamQueue
 from ..layout import Layout
 from . import Allocator, Classes, classes_by, element_strides, one_place
 
@@ -31,7 +31,7 @@ def layout(array: Any, name: str) -> Layout:
 
 def queue(arrays: Sequence[Any]) -> Queue:
     ordinal = one_place([array.device.id for array in arrays], "GPUs")
-    return gpu_queue(
+    return StreamQueue(
         cupy.cuda.runtime.is_hip, ordinal, lambda device: cupy.cuda.get_current_stream(device).ptr
     )
 

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from .. import dtypes
 from .._arrays import classify_exchanged
-from ..backends import Queue, gpu_queue
+from ..backends import Queue, StreamQueue
 from ..layout import Layout
 from . import Allocator, Classes, classes_by, huge_pages, one_place
 
@@ -81,7 +81,9 @@ def queue(arrays: Sequence[Any]) -> Queue:
         return host_queue()
     if device.type == "cuda":
         # The public torch.cuda.current_stream takes longer than the launch itself.
-        return gpu_queue(bool(torch.version.hip), device.index, torch._C._cuda_getCurrentRawStream)
+        return StreamQueue(
+            bool(torch.version.hip), device.index, torch._C._cuda_getCurrentRawStream
+        )
     raise ValueError(f"batchlas has no back end for PyTorch tensors on {device}")
 
 

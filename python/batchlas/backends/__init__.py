@@ -1,9 +1,11 @@
 """Back ends compile, load and launch kernels on one kind of runtime."""
 
+import functools
 import importlib
 import operator
 import re
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -45,9 +47,20 @@ def launcher(queue: Queue, launch: Launch) -> Runner:
     return run
 
 
-def gpu_queue(amd: bool, ordinal: int, current_stream: Callable[[int], int]) -> Queue:
-    backend = importlib.import_module(f"{__name__}.{'hip' if amd else 'cuda'}")
-    return backend.StreamQueue(ordinal, current_stream)
+class StreamQueue:
+    """Launches on the array library's current stream. Its allocator reuses memory in that order."""
+
+    _compiling = threading.Lock()
+
+    def __init__(self, amd: bool, ordinal: int, current_stream: Callable[[int], int]) -> None:
+        self._gpu = importlib.import_module(f"{__name__}.{'hip' if amd else 'cuda'}").gpu(ordinal)
+        self._stream = functools.partial(current_stream, ordinal)
+        self.device: Device = self._gpu.device
+
+    def load(self, launch: Launch) -> Launcher:
+        with self._compiling:
+            function = self._gpu.load(launch.kernel)
+        return self._gpu.launcher(function, launch, self._stream)
 
 
 class Compiled(NamedTuple):

@@ -6,7 +6,6 @@ import functools
 import io
 import re
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,7 +23,6 @@ except ImportError as error:
     ) from error
 
 OLDEST_ARCHITECTURE = 75
-_compiling = threading.Lock()
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -86,48 +84,6 @@ def _encoded(tensor: TensorMap, address: int) -> bytes:
     return ctypes.string_at(encoded.getPtr(), 128)
 
 
-class _Gpu:
-    """One GPU in its primary context, which PyTorch and CuPy also use."""
-
-    def __init__(self, ordinal: int) -> None:
-        gpu = core.Device(ordinal)
-        properties = gpu.properties
-        self.device = Device(
-            name=gpu.name,
-            arch=f"sm_{gpu.arch}",
-            units=properties.multiprocessor_count,
-            wave_sizes=(32,),
-            max_group_size=properties.max_threads_per_block,
-            lds_bytes=properties.max_shared_memory_per_block_optin,
-            l2_bytes=properties.l2_cache_size,
-        )
-        if self.device.compute_capability < OLDEST_ARCHITECTURE:
-            raise RuntimeError(f"{gpu.name} is {self.device.arch}; batchlas needs sm_75 or newer")
-        self.context = _checked(driver.cuDevicePrimaryCtxRetain(ordinal))
-        self.load = functools.lru_cache(LOADED_KERNELS)(self._load)
-
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        _checked(driver.cuCtxPushCurrent(self.context))
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
-
-    def _load(self, kernel: Kernel) -> Any:
-        binary = cached_binary(kernel, self.device)
-        # Modules stay loaded: a captured graph may launch one long after its plan is gone.
-        with self.current():
-            module = _checked(driver.cuModuleLoadData(binary))
-            function = _checked(driver.cuModuleGetFunction(module, KERNEL_NAME.encode()))
-            lds = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _checked(driver.cuFuncSetAttribute(function, lds, kernel.lds_bytes))
-        return function
-
-
-_gpu = functools.cache(_Gpu)
-
-
 def configuration(launch: Launch, device: Device, stream: int) -> Any:
     config, attributes = driver.CUlaunchConfig(), []
     config.gridDimX, config.blockDimX = launch.groups, launch.kernel.threads
@@ -150,24 +106,52 @@ def configuration(launch: Launch, device: Device, stream: int) -> Any:
     return config
 
 
-class StreamQueue:
-    """Launches on the array library's current stream. Its allocator reuses memory in that order."""
+class _Gpu:
+    """One GPU in its primary context, which PyTorch and CuPy also use."""
 
-    def __init__(self, ordinal: int, current_stream: Callable[[int], int]) -> None:
-        self._gpu, self._ordinal, self._current_stream = _gpu(ordinal), ordinal, current_stream
-        self.device = self._gpu.device
+    def __init__(self, ordinal: int) -> None:
+        card = core.Device(ordinal)
+        properties = card.properties
+        self.device = Device(
+            name=card.name,
+            arch=f"sm_{card.arch}",
+            units=properties.multiprocessor_count,
+            wave_sizes=(32,),
+            max_group_size=properties.max_threads_per_block,
+            lds_bytes=properties.max_shared_memory_per_block_optin,
+            l2_bytes=properties.l2_cache_size,
+        )
+        if self.device.compute_capability < OLDEST_ARCHITECTURE:
+            raise RuntimeError(f"{card.name} is {self.device.arch}; batchlas needs sm_75 or newer")
+        self.context = _checked(driver.cuDevicePrimaryCtxRetain(ordinal))
+        self.load = functools.lru_cache(LOADED_KERNELS)(self._load)
 
-    def load(self, launch: Launch) -> Launcher:
-        gpu, ordinal, current_stream = self._gpu, self._ordinal, self._current_stream
-        with _compiling:
-            function = gpu.load(launch.kernel)
-        on_stream = functools.lru_cache(64)(functools.partial(configuration, launch, gpu.device))
-        context, maps = int(gpu.context), launch.tensor_maps
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        _checked(driver.cuCtxPushCurrent(self.context))
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _load(self, kernel: Kernel) -> Any:
+        binary = cached_binary(kernel, self.device)
+        # Modules stay loaded: a captured graph may launch one long after its plan is gone.
+        with self.current():
+            module = _checked(driver.cuModuleLoadData(binary))
+            function = _checked(driver.cuModuleGetFunction(module, KERNEL_NAME.encode()))
+            lds = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _checked(driver.cuFuncSetAttribute(function, lds, kernel.lds_bytes))
+        return function
+
+    def launcher(self, function: Any, launch: Launch, stream: Callable[[], int]) -> Launcher:
+        on_stream = functools.lru_cache(64)(functools.partial(configuration, launch, self.device))
+        context, maps = int(self.context), launch.tensor_maps
         addresses_in = struct.Struct(f"{len(launch.tensors)}Q").unpack_from
 
         def run(arguments: bytes, arrays: object) -> None:
             if int(driver.cuCtxGetCurrent()[1]) != context:
-                with gpu.current():
+                with self.current():
                     return run(arguments, arrays)
             if maps:
                 at = addresses_in(arguments)
@@ -175,9 +159,12 @@ class StreamQueue:
                 # The maps align the whole struct to 64 bytes, and the driver copies its padding.
                 arguments = b"".join([*encoded, arguments, bytes(64)])
             parameters = ctypes.c_char_p(arguments)
-            config = on_stream(current_stream(ordinal))
+            config = on_stream(stream())
             result = driver.cuLaunchKernelEx(config, function, ctypes.addressof(parameters), 0)
             if result[0]:
                 _checked(result)
 
         return run
+
+
+gpu = functools.cache(_Gpu)

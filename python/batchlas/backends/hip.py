@@ -5,7 +5,6 @@ import ctypes
 import functools
 import re
 import subprocess
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +22,6 @@ except ImportError as error:
 
 #: Older compilers (before ROCm 7) crash when they are asked for gfx950.
 FIRST_CLANG_WITH_GFX950 = 20
-_compiling = threading.Lock()
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -107,6 +105,11 @@ def _build_with_clang(kernel: Kernel, device: Device, clang: str) -> Compiled:
     return _compiled(done.stdout, done.stderr.decode())
 
 
+@functools.cache
+def _struct_of(size: int) -> Any:
+    return type("Arguments", (ctypes.Structure,), {"_fields_": [("bytes", ctypes.c_char * size)]})
+
+
 class _Gpu:
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
@@ -139,38 +142,18 @@ class _Gpu:
             module = _checked(hip.hipModuleLoadData(binary))
             return _checked(hip.hipModuleGetFunction(module, KERNEL_NAME.encode()))
 
-
-_gpu = functools.cache(_Gpu)
-
-
-@functools.cache
-def _struct_of(size: int) -> Any:
-    return type("Arguments", (ctypes.Structure,), {"_fields_": [("bytes", ctypes.c_char * size)]})
-
-
-class StreamQueue:
-    """Launches on the array library's current stream. Its allocator reuses memory in that order."""
-
-    def __init__(self, ordinal: int, current_stream: Callable[[int], int]) -> None:
-        self._gpu, self._ordinal, self._current_stream = _gpu(ordinal), ordinal, current_stream
-        self.device = self._gpu.device
-
-    def load(self, launch: Launch) -> Launcher:
-        gpu, ordinal, current_stream = self._gpu, self._ordinal, self._current_stream
-        with _compiling:
-            function = gpu.load(launch.kernel)
+    def launcher(self, function: Any, launch: Launch, stream: Callable[[], int]) -> Launcher:
         # The kernels declare their own LDS.
         shape = (launch.groups, 1, 1, launch.kernel.threads, 1, 1, 0)
 
         def run(arguments: bytes, arrays: object) -> None:
-            if hip.hipGetDevice()[1] != ordinal:
-                with gpu.current():
+            if hip.hipGetDevice()[1] != self._ordinal:
+                with self.current():
                     return run(arguments, arrays)
             by_value = _struct_of(len(arguments)).from_buffer_copy(arguments)
-            _checked(
-                hip.hipModuleLaunchKernel(
-                    function, *shape, current_stream(ordinal), None, (by_value,)
-                )
-            )
+            _checked(hip.hipModuleLaunchKernel(function, *shape, stream(), None, (by_value,)))
 
         return run
+
+
+gpu = functools.cache(_Gpu)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dtypes import DType, float64
+from ..timing import seconds_for
 from .cases import Case
 from .libraries import Library
-from .measure import Timing, measure, seconds_for
+from .measure import Timing, measure
 
 
 class Limits:
@@ -29,7 +30,7 @@ class Limits:
         pattern = np.random.default_rng(0).random(1 << 20, np.float32)
         source, target = (library.filled((max(total_bytes, 64 << 20) // 8,), pattern) for _ in "ab")
         action = functools.partial(library.copy, source, target)
-        return 8 * len(source) / min(seconds_for(action, library, 5) for _ in range(5))
+        return 8 * len(source) / min(seconds_for(action, library.wait, 5) for _ in range(5))
 
     def _flop_rate(self, dtype: DType) -> float:
         if dtype.name not in self.flop_rates:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..timing import best_seconds, seconds_for
 from .batches import Batch
 from .cases import Case
 from .layers import Layers
@@ -17,8 +18,6 @@ from .workload import Workload
 OURS = "batchlas"
 #: OpenMP and OpenBLAS threads spin for up to 0.2 s after their work, and would slow the next.
 SETTLE_SECONDS = 0.25
-#: Asynchronous calls are queued for this long, so that one wait is a small part of the time.
-SAMPLE_SECONDS = 0.005
 #: A peer this many times slower than the best on a sample, and slow outright, runs only the sample.
 HOPELESS_RATIO, HOPELESS_SECONDS = 3, 0.5
 
@@ -56,27 +55,9 @@ class Timing:
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-def seconds_for(run: Run, library: Library, repeats: int = 1) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        run()
-    library.wait()
-    return (time.perf_counter() - start) / repeats
-
-
 def _projected(peer: Contender, workload: Workload) -> float:
     sample, factor = workload.sample()
-    return factor * min(seconds_for(run, peer.library) for run in 2 * peer.runs(sample))
-
-
-def _turn(run: Run, library: Library) -> float:
-    # The first run wakes the threads. It counts only if it is too long for that to matter.
-    first = seconds_for(run, library)
-    repeats, runs = (
-        math.ceil(SAMPLE_SECONDS / first),
-        0 if first > 0.2 else 3 if first < 0.05 else 1,
-    )
-    return min((seconds_for(run, library, repeats) for _ in range(runs)), default=first)
+    return factor * min(seconds_for(run, peer.library.wait) for run in 2 * peer.runs(sample))
 
 
 def measure(
@@ -126,7 +107,7 @@ def measure(
         for (_, library, run), times in zip(entries, samples, strict=True):
             if sum(times) <= 10 * HOPELESS_SECONDS:
                 time.sleep(SETTLE_SECONDS * on_cpu)
-                times.append(_turn(run, library))
+                times.append(best_seconds(run, library.wait))
     seconds: dict[str, float] = {}
     for (name, *_), times in zip(entries, samples, strict=True):
         seconds[name] = min(statistics.median(times), seconds.get(name, math.inf))

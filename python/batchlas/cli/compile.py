@@ -50,7 +50,7 @@ def _problem(options: argparse.Namespace) -> Problem:
 def run(options: argparse.Namespace) -> None:
     p, device = _problem(options), targets.TARGETS[options.target]
     choice = selector.choose(p, device)
-    launch = program.build(p, choice.policy, choice.k_batch, device).launches[0]
+    launch, *others = program.build(p, choice.policy, choice.k_batch, device).launches
     kernel = launch.kernel
     if device.is_amd:
         from ..backends import hip
@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
         built = cuda.build(kernel, device)
     if options.output:
         options.output.write_bytes(built.binary)
-    second = " (another kernel adds the slices)" * (choice.k_batch > 1)
+    second = " (another kernel adds the slices)" * bool(others and choice.k_batch > 1)
     plain = "wgmma" if launch.tensor_maps else "plain multiply-adds"
     print(
         f"problem:     {p}\n"

@@ -1,6 +1,5 @@
 """Launches of gpu/warpgroup.hpp."""
 
-
 from .. import dtypes, launch
 from ..arithmetic import ceil_div
 from ..device import Device

@@ -20,6 +20,9 @@ STAGE_BYTES = range(12_000, 42_000)
 def _streaming(p: Problem, device: Device) -> Iterator[FlatmmPolicy]:
     atom, step = flatmm.own_atom(p, device), flatmm.packing_of(p).step
     fewest, most = (atom.n, 64) if atom else (1, 16)
+    # Blocks are wide to share A. Once that is an eighth of the traffic, narrow ones overlap better.
+    column_bits = p.sums * flatmm.packing_of(p).bits
+    widest, is_deep = max(64 * p.m * p.a.size // column_bits, PANEL), p.k >= 32 * step
     for rows, waves_m, panels, waves_n, waves_k, ahead in itertools.product(
         sorted({clamp(p.m, fewest, max(most // cut, fewest)) for cut in (1, 2, 4)}),
         (1, 2) if atom else (1, 4),
@@ -31,6 +34,8 @@ def _streaming(p: Problem, device: Device) -> Iterator[FlatmmPolicy]:
         block = (rows * waves_m, panels * waves_n * PANEL, ahead * waves_k * step)
         threads = waves_m * waves_n * waves_k * (atom.lanes if atom else flatmm.PLAIN_LANES)
         if block[0] > max(p.m, fewest) or not 64 <= threads <= min(512, device.max_group_size):
+            continue
+        if is_deep and (block[1] > widest or (waves_n == 1 and waves_k < 8)):
             continue
         at_once = flatmm.staged_bytes(p, *block[:2], waves_k) <= device.lds_bytes // 3
         yield FlatmmPolicy(

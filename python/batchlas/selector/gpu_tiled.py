@@ -34,6 +34,15 @@ RAGGED_ROW_BYTES = 190.0
 NARROW_LOAD_COST = 2.2
 #: Cycles of the arithmetic units that converting one wave's values to float64 takes.
 WIDENING_COST = 0.14
+#: Factors for a group that has its unit to itself, and for narrow loads, which go through L1,
+#: where LDS leaves little of that.
+LONE_GROUP = 1.11
+SMALL_L1 = 1.14
+#: Exponents for the sectors that unaligned 16-bit lines read twice, and for idle schedulers.
+SPLIT_SECTORS = 0.3
+FEW_WAVES = 0.1
+#: What plain multiply-adds gain on matrix instructions as K goes to nothing.
+SHORT_PLAIN = 0.4
 #: Kernels with matrix instructions spill when they are held to fewer.
 ATOM_REGISTERS = 88
 #: How many of the roughly ranked tilings are estimated in full.
@@ -194,11 +203,32 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     )
 
 
+def _slowdown(p: Problem, policy: RegisterTilePolicy, device: Device, group: Group) -> float:
+    """What timings show beyond the resources that `group` counts."""
+    resident, waves = group.resident(device), ceil_div(group.threads, 32)
+    factor = LONE_GROUP if resident == 1 else 1
+    operands = ((p.a, p.m, policy.tile_m), (p.b.transposed(), p.n, policy.tile_n))
+    for x, size, tile in operands:
+        if x.size <= 2 and x.line_alignment(size, p.k) < WIDEST_ACCESS:
+            line = min(policy.tile_k, p.k) if x.by_rows(size, p.k) else min(tile, size)
+            share = tile / (policy.tile_m + policy.tile_n)
+            factor *= (1 + 32 / (line * x.size)) ** (share * SPLIT_SECTORS)
+    if p.a.size > 2:
+        narrow = any(x.line_alignment(size, p.k) < WIDEST_ACCESS for x, size, _ in operands)
+        if narrow and resident * group.lds_bytes > 0.69 * device.lds_bytes:
+            factor *= SMALL_L1
+        factor *= (max(waves, 4) / waves) ** FEW_WAVES
+        factor /= 1 + (policy.atom is None) * SHORT_PLAIN / (1 + p.k / 16)
+    return factor
+
+
 def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
     group = group_needs(p, policy, device, ceil_div(p.k, slices))
     groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
     cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved)
-    return cycles + gpu_model.reduction_cycles(p, device, slices)
+    return cycles * _slowdown(p, policy, device, group) + gpu_model.reduction_cycles(
+        p, device, slices
+    )
 
 
 def _tilings(
