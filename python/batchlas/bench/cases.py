@@ -79,7 +79,9 @@ class Case:
         own_b = self.layout not in ("b-shared", "outer-broadcast")
         item_bytes = (own_a * m * k + own_b * k * n + m * n) * self.dtype.itemsize
         count = self.count(total_bytes, item_bytes)
-        side, sequences = math.isqrt(count), max(count // HEADS, 1)
+        most_pairs = total_bytes // ((m + n) * k * self.dtype.itemsize)
+        side = math.isqrt(count) if self.batch else clamp(most_pairs, 1, math.isqrt(count))
+        sequences = max(count // HEADS, 1)
         a, b, c = (count, m, k), (count, k, n), (count, m, n)
         shapes: dict[str, tuple[Shape, Shape, Shape]] = {
             "dense": (a, b, c),

@@ -88,7 +88,7 @@ def measure(
     for peer in (*peers, *references):
         try:
             projections[peer] = _projected(peer, data[peer.library.name])
-        except (ImportError, KeyError, RuntimeError, TypeError, ValueError):
+        except (ImportError, KeyError, MemoryError, RuntimeError, TypeError, ValueError):
             skipped[peer.name] = "cannot multiply these"
     best = math.inf
     for peer in sorted(projections, key=projections.__getitem__):
