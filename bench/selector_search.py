@@ -18,7 +18,7 @@ from batchlas.bench.libraries import Torch
 from batchlas.timing import seconds_for
 
 
-def main(count: str = "12") -> None:
+def main(count: str = "14") -> None:
     library, ratios = Torch("cuda"), []
     with multiprocessing.get_context("spawn").Pool() as pool:
         for case in suites.cases("random")[: int(count)]:

@@ -95,7 +95,13 @@ def measure(
         workload = data[peer.library.name]
         if projections[peer] > max(HOPELESS_RATIO * best, HOPELESS_SECONDS):
             skipped[peer.name] = f"about {projections[peer]:.1f} s, going by a sample"
-        elif right := list(filter(workload.is_right, peer.runs(workload))):
+            continue
+        try:
+            right = list(filter(workload.is_right, peer.runs(workload)))
+        except (MemoryError, RuntimeError):  # it may copy out a broadcast operand
+            skipped[peer.name] = "cannot multiply so many"
+            continue
+        if right:
             entries += [(peer.name, peer.library, run) for run in right]
             best = best if peer in references else min(best, projections[peer])
         else:

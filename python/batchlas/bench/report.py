@@ -35,7 +35,8 @@ def run(
     device = libraries[0].device
     total_bytes = (megabytes or default_megabytes(libraries[0])) * 10**6
     limits = Limits(libraries, total_bytes, square=768 if device.is_cpu else 2048)
-    results = []
+    results, names = [], {library.name for library in libraries}
+    cases = [case for case in cases if case.arrays in names or not case.alone]
     for case in (progress := tqdm(cases, unit="case", leave=False, disable=None)):
         progress.set_description(case.name)
         timing = measure(case, libraries, total_bytes, rounds, references)

@@ -150,7 +150,8 @@ FIXED = {
         for call in ("experts", "packed-experts")
     ],
     "lists": [
-        replace(_LISTS, arrays=library, alone=True) for library in ("dpnp", "numpy", "torch")
+        replace(_LISTS, arrays=library, alone=True)
+        for library in ("dpnp", "numpy", "torch", "cupy")
     ],
     "planned": [
         replace(_LISTS, suite="planned", call="planned-lists", dtype=dtype)

@@ -35,7 +35,7 @@ def _streaming(p: Problem, device: Device) -> Iterator[FlatmmPolicy]:
         threads = waves_m * waves_n * waves_k * (atom.lanes if atom else flatmm.PLAIN_LANES)
         if block[0] > max(p.m, fewest) or not 64 <= threads <= min(512, device.max_group_size):
             continue
-        if is_deep and (block[1] > widest or (waves_n == 1 and waves_k < 8)):
+        if is_deep and (block[1] > widest or (waves_n * waves_k < 8 and block[0] <= 16)):
             continue
         at_once = flatmm.staged_bytes(p, *block[:2], waves_k) <= device.lds_bytes // 3
         yield FlatmmPolicy(

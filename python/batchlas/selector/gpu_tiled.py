@@ -218,7 +218,7 @@ def _slowdown(p: Problem, policy: RegisterTilePolicy, device: Device, group: Gro
         if narrow and resident * group.lds_bytes > 0.69 * device.lds_bytes:
             factor *= SMALL_L1
         factor *= (max(waves, 4) / waves) ** FEW_WAVES
-        factor /= 1 + (policy.atom is None) * SHORT_PLAIN / (1 + p.k / 16)
+        factor /= 1 + (policy.atom is None) * SHORT_PLAIN / (1 + (p.k / 6) ** 2)
     return factor
 
 
