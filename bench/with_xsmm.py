@@ -52,7 +52,8 @@ def main(results_file: str) -> None:
         Contender(name, numpy, functools.partial(runs, function, prefetch))
         for name, prefetch in (("libxsmm", False), ("libxsmm+prefetch", True))
     ]
-    cases = [case for suite in suites.FIXED.values() for case in suite]
+    fixed = [case for suite in suites.FIXED.values() for case in suite]
+    cases = [case for case in fixed if case.call in ("matmul", "gelu")]
     results = report.run(cases, found, references=references)
     print(report.text(results))
     Path(results_file).write_text(json.dumps(results, indent=1) + "\n")

@@ -76,7 +76,9 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     policy = cpu_policies.cache_blocked(
         p, lanes, rows, vectors, cpu_policies.vector_atom(p, device)
     )
-    policy = replace(policy, fixed_layouts=True, unroll_k=min(policy.unroll_k, 4))
+    # Widening bytes takes so much code that unrolling it further would be slow to compile.
+    unroll_k = min(policy.unroll_k, 2 if p.b.size == 1 else 4)
+    policy = replace(policy, fixed_layouts=True, unroll_k=unroll_k)
     plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
     reason = "large or strided matrices: each tile packs its operands"
     if small:
