@@ -1,4 +1,4 @@
-"""Runs the fixed suites on the CPU, with libxsmm beside the peers on the cases that it can take.
+"""Runs matmul's fixed suites on the CPU, with libxsmm beside the peers where it can be.
 
 Needs a C compiler and libxsmm 1.17 (Debian's libxsmm-dev). Usage: with_xsmm.py RESULTS.json
 """

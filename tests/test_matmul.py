@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import batchlas as bl
+import support
 from batchlas import accuracy
 from support import ALL_TYPES, blank, check, matmul, on_device, operand, operands, plan
 
@@ -192,6 +193,13 @@ def test_a_broadcast_out_is_refused():
     out = np.lib.stride_tricks.as_strided(np.zeros(9, "float32"), (2, 3, 3), (0, 12, 4))
     with pytest.raises(ValueError, match="share memory"):
         matmul(*operands((2,), 3, 3, 3), out)
+
+
+def test_a_plan_takes_arrays_that_its_policy_cannot():
+    p = plan(*operands((3,), 8, 8, 8, "float16"))
+    p.policy = bl.WarpgroupPolicy(64, 64)
+    a, b = operands((3,), 8, 8, 8, "float16", offset=1)
+    assert accuracy.wrong_elements(a, b, support.call(p, a, b)) == 0
 
 
 def test_a_plan_explains_itself_and_runs():

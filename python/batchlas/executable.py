@@ -97,6 +97,14 @@ class Executable:
         """Built on demand, so that an output too large for memory is refused first."""
         return self._build(self.choice)
 
+    @cached_property
+    def is_possible(self) -> bool:
+        """Whether the policy can multiply these arrays."""
+        try:
+            return self.program is not None
+        except ValueError:
+            return False
+
     def runner(self, choice: Choice, overlapping: bool = False) -> Runner:
         """Loads every kernel first, so that a failure comes before anything is written."""
         planned = choice is self.choice and not overlapping

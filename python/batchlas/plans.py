@@ -26,7 +26,7 @@ class Plan:
         self.reason: str = planned.choice.reason
 
     def __call__(self, a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
-        """Multiplies arrays of the planned shapes and types, with the planned policy.
+        """Multiplies arrays of the planned shapes and types, with the planned policy if it can.
 
         `args` and `group_sizes` may be given anew.
         """
@@ -87,7 +87,9 @@ class _ArrayPlan(Plan):
                 raise ValueError(f"the plan is for operands {self._operands}, not {operands}")
             if (call[0].choice.policy, call[0].choice.k_batch) != (self.policy, self.k_batch):
                 pinned = {"policy": self.policy, "k_batch": self.k_batch}
-                call = self._find(a, b, out, **{x: pinned.get(x, keywords[x]) for x in keywords})
+                held = self._find(a, b, out, **{x: pinned.get(x, keywords[x]) for x in keywords})
+                # Hopper's policies need aligned rows, which other arrays may not have.
+                call = held if held[0].is_possible else call
         return Executable.run(*call)
 
 
