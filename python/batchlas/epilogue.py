@@ -42,9 +42,9 @@ def _each(names: str, kinds: str) -> dict[str, str]:
     return dict.fromkeys(names.split(), kinds)
 
 
-#: The functions of elementwise.hpp that are slow.
-#: In instructions, roughly.
+#: Of one slow function, in instructions.
 TRANSCENDENTAL_COST = 20
+#: The functions of elementwise.hpp that are slow.
 _TRANSCENDENTAL = _each(
     "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 "
     "arcsinh arccosh arctanh cbrt hypot power erf sigmoid silu gelu gelu_tanh",

@@ -19,6 +19,11 @@ def threads(policy: DotPolicy) -> int:
     return max(policy.lanes, FEWEST_THREADS)
 
 
+def groups(p: Problem, policy: DotPolicy) -> int:
+    teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
+    return ceil_div(teams * policy.lanes, threads(policy))
+
+
 def vector_length(p: Problem) -> int:
     """Elements along K in one load of either operand."""
     if p.a.col != 1 or p.b.row != 1:
@@ -38,7 +43,6 @@ def lower(p: Problem, policy: DotPolicy, device: Device) -> Launch:
         a_alignment=min(p.a.alignment(), vector * p.a.size),
         b_alignment=min(p.b.alignment(), vector * p.b.size),
     )
-    teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
     fixed = ("mnk" if p.items > 1 else "nk") if policy.fixed_sizes else ""
     wave_size = max(policy.lanes * (policy.lanes < FEWEST_THREADS), device.wave_size)
     waves = ceil_div(policy.lanes, wave_size)
@@ -48,7 +52,7 @@ def lower(p: Problem, policy: DotPolicy, device: Device) -> Launch:
         device,
         "gpu/dot.hpp",
         f"gpu::Dot<P, gpu::DotPolicy{members}>",
-        groups=ceil_div(teams * policy.lanes, threads(policy)),
+        groups=groups(p, policy),
         threads=threads(policy),
         sizes=fixed + "n" * (p.n == 1) + "m" * (p.m == 1),
         strides=tuple(launch.unit_strides(x) for x in (p.a, p.b, p.c)),

@@ -41,9 +41,8 @@ def lds_bytes(policy: WarpgroupPolicy) -> int:
 
 def tensor_map(p: Problem, tensor: int, rows: int, cols: int, lines: int = BOX_LINES) -> TensorMap:
     x = p.tensors[tensor]
-    inner, outer = [(cols, x.col), (rows, x.row * (rows > 1))][
-        :: 1 if x.by_rows(rows, cols) else -1
-    ]
+    along_row, down = (cols, x.col), (rows, x.row * (rows > 1))
+    inner, outer = (along_row, down) if x.by_rows(rows, cols) else (down, along_row)
     batch = [*zip(reversed(p.batch), reversed(x.batch), strict=True), (1, 0)][:BATCH_AXES]
     axes = [(extent, step) if step else (1, WIDEST_ACCESS) for extent, step in (outer, *batch)]
     return TensorMap(

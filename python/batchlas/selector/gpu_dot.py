@@ -17,11 +17,6 @@ LOAD_COST = 3.1
 START_COST = 110.0
 
 
-def _groups(p: Problem, policy: DotPolicy) -> int:
-    teams = p.items * ceil_div(p.m, policy.tile_rows) * ceil_div(p.n, policy.tile_cols)
-    return ceil_div(teams * policy.lanes, dot.threads(policy))
-
-
 def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> float:
     rows, cols, lanes = policy.tile_rows, policy.tile_cols, policy.lanes
     threads = dot.threads(policy)
@@ -49,7 +44,7 @@ def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> floa
     group = Group(
         threads, registers, 0, arithmetic, l1 + shuffles, instructions, l2_bytes, round_trips
     )
-    cycles = gpu_model.launch_cycles(device, group, slices * _groups(p, policy), p.bytes_moved)
+    cycles = gpu_model.launch_cycles(device, group, slices * dot.groups(p, policy), p.bytes_moved)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 
@@ -65,7 +60,7 @@ def candidates(
     ):
         for rows in sorted({min(most, p.m) for most in (1, 4 // dtypes.parts(p.value))}):
             policy = DotPolicy(lanes, rows, cols, fixed_sizes=fixed, transposed=transposed)
-            useful = gpu_model.useful_slices(p, device, _groups(p, policy), 4)
+            useful = gpu_model.useful_slices(p, device, dot.groups(p, policy), 4)
             for slices in sorted({k_batch or 1, k_batch or useful}):
                 reason = f"few columns: {lanes} lanes share each sum along K"
                 yield Choice(policy, slices, reason, estimate(p, policy, device, slices))

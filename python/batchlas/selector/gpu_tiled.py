@@ -226,9 +226,8 @@ def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int
     group = group_needs(p, policy, device, ceil_div(p.k, slices))
     groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
     cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved)
-    return cycles * _slowdown(p, policy, device, group) + gpu_model.reduction_cycles(
-        p, device, slices
-    )
+    cycles *= _slowdown(p, policy, device, group)
+    return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 
 def _tilings(
