@@ -88,6 +88,23 @@ def test_lists_of_extreme_shapes(sizes, layout, dtype):
     assert_products(a, b, grouped(a, b))
 
 
+@pytest.mark.parametrize("policy", [*POLICIES, bl.DotPolicy(128, 4, 4)])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_lists_split_along_k(policy, dtype):
+    a, b = matrices([*SIZES, (300, 2, 129), (2, 3, 1000)], dtype, ("dense", "transposed", "sliced"))
+    assert_products(a, b, grouped(a, b, k_batch=7, policy=policy))
+
+
+def test_an_epilogue_runs_once_over_split_lists():
+    a, b = matrices()
+    totals = placed([np.ones((m, n), "f") for m, n, _ in SIZES])
+    plan = bl.plan(placed(a), placed(b), totals, epilogue=np.add, args=(totals,), k_batch=3)
+    assert plan.k_batch == 3
+    plan()
+    for x, y, total in zip(a, b, totals, strict=True):
+        np.testing.assert_allclose(fetched(total), x @ y + 1, atol=1e-4)
+
+
 def test_outputs_may_be_inputs():
     a, b = matrices([(n, n, n) for n in (3, 17, 40)])
     inputs = placed([x.copy() for x in a])
@@ -205,6 +222,21 @@ def test_thin_groups_against_wide_weights(dtype, packed):
 def test_groups_of_rows_on_the_gpu_mainloops(policy):
     packed = isinstance(policy, bl.FlatmmPolicy)
     check_row_groups([40, 0, 3, 9], 60, 45, 37, "float32", packed, policy=policy)
+
+
+@pytest.mark.parametrize("policy", [*POLICIES, bl.DotPolicy(128, 4, 4)])
+@pytest.mark.parametrize(("k", "k_batch"), [(37, 4), (1000, 3), (1, 2), (0, 2)])
+def test_groups_of_rows_split_along_k(policy, k, k_batch):
+    check_row_groups([40, 0, 3, 9], 60, 45, k, "float32", False, policy=policy, k_batch=k_batch)
+
+
+def test_split_groups_leave_spare_rows_zero_under_an_epilogue():
+    a, b = operand((9, 300), "float32"), operand((2, 300, 5), "float32")
+    keywords = {"group_sizes": np.array([4, 3]), "epilogue": lambda x: x + 1, "k_batch": 2}
+    wanted = np.vstack([a[:4] @ b[0] + 1, a[4:7] @ b[1] + 1, np.zeros((2, 5))])
+    np.testing.assert_allclose(support.call(bl.grouped_matmul, a, b, **keywords), wanted, atol=1e-4)
+    with pytest.raises(ValueError, match="k_batch=1"):
+        support.call(bl.grouped_matmul, a, support.pack(b), **keywords)
 
 
 @pytest.mark.parametrize("rows", [0, 70, 151, 152, 170])

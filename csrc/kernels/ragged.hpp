@@ -53,7 +53,7 @@ BL_INLINE constexpr i64 element_bytes(int tensor) {
 template <class P, class Mainloop>
 struct Tasks {
   using Arguments = ragged::Arguments<typename Mainloop::Arguments>;
-  // Mirrored by lists.py. The offsets count bytes from the tensors' addresses.
+  // Mirrored by matrices.hpp. The offsets count bytes from the tensors' addresses.
   struct Task {
     i64 m, n, k, offset[P::tensors], row[P::tensors], col[P::tensors];
   };
@@ -144,15 +144,19 @@ struct RowGroups {
       tile -= tiles_in(common, rows);
     }
 
+    // The problem's batch, if it has one, is of slices of K.
+    const i64 slice = common.items > 1 ? take_digit(group, common.items) : 0;
+    const Item<P> sliced(common, slice);
     const i64 row0 = start + tile * common.tile_m, col0 = group * common.tile_n;
     typename Mainloop::Arguments args = common;
+    args.k = P::k(common, slice);
     args.m = least(start + rows - row0, common.tile_m);
     args.n = least(common.n - col0, common.tile_n);
     BL_UNROLL
     for (int t = 0; t < P::tensors; ++t) {
       const Strides s = P::strides(common, t);
-      const i64 offset =
-          (t == tensor_b ? which * s.step : row0 * s.row) + (t == tensor_a ? 0 : col0 * s.col);
+      const i64 offset = sliced.offset[t] + (t == tensor_b ? which * s.step : row0 * s.row) +
+                         (t == tensor_a ? 0 : col0 * s.col);
       args.bound[t] += offset * element_bytes<P>(t);
       if (t == tensor_b && P::facts.sums == 2)
         args.bound[P::tensors] += offset * element_bytes<P>(t);

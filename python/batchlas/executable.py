@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from . import atom_check, dtypes, program, selector, tuning
 from .arrays import Library
@@ -26,11 +26,16 @@ class Request(NamedTuple):
     precision: Any
     policy: Any
 
-
-def _allows_tf32(precision: Any) -> bool:
-    if precision is not None and not (isinstance(precision, str) and precision.lower() == "tf32"):
-        raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
-    return precision is not None
+    def checked(self) -> Self:
+        """Refuses bad values of the last three."""
+        precision = self.precision
+        if precision is not None and not (
+            isinstance(precision, str) and precision.lower() == "tf32"
+        ):
+            raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
+        if self.policy is not None:
+            checked_policy(self.policy)
+        return self._replace(k_batch=program.checked_k_batch(self.k_batch))
 
 
 def planned_problem(
@@ -38,12 +43,10 @@ def planned_problem(
 ) -> tuple[Problem, Layout]:
     """The problem and the result's layout, from the arrays' layouts in the order of `Buffer`."""
     product = request.options.product(*layouts)
-    p = replace(product.problem, allow_tf32=_allows_tf32(request.precision))
+    p = replace(product.problem, allow_tf32=request.precision is not None)
     used = map(dtypes.real_part, (p.value, *(x.dtype for x in p.tensors)))
     if not device.has_float64 and (p.epilogue.uses_float64 or dtypes.float64 in used):
         raise TypeError(f"this product needs float64, which {device.name} lacks")
-    if request.policy is not None:
-        checked_policy(request.policy)
     return p, product.result
 
 
@@ -68,11 +71,11 @@ class Executable:
 
         a_layout, b_layout, *further = inputs.values()
         layouts = (a_layout, b_layout, out_layout, *further)
+        self.request = request = request.checked()
         p, self.result = planned_problem(layouts, request, self.device)
         #: In the order of `Buffer`.
         self.layouts = (a_layout, b_layout, self.result, *further)
-        k_batch = program.checked_k_batch(request.k_batch)
-        self.problem, self.request = p, request._replace(k_batch=k_batch)
+        self.problem, k_batch = p, request.k_batch
         tuned = tuning.recall(p, self.device, k_batch) if request.policy is None else None
         self.choice = tuned or selector.choose(p, self.device, request.policy, k_batch)
 

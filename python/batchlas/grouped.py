@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import arrays, calls
+from . import arrays, calls, dtypes
 from .dispatch import Call, find
 from .executable import Executable, Request
 from .policy import Policy
@@ -21,6 +21,7 @@ def find_row_groups(
     dtype: Any,
     epilogue: Any,
     args: Any,
+    k_batch: Any,
     precision: Any,
     policy: Any,
 ) -> Call:
@@ -43,12 +44,20 @@ def find_row_groups(
         scalars,
         RowGroupOptions,
         (options,),
-        (None, precision, policy),
+        (k_batch, precision, policy),
     )
 
 
 def list_arguments(
-    a: Any, b: Any, out: Any, dtype: Any, epilogue: Any, args: Any, precision: Any, policy: Any
+    a: Any,
+    b: Any,
+    out: Any,
+    dtype: Any,
+    epilogue: Any,
+    args: Any,
+    k_batch: Any,
+    precision: Any,
+    policy: Any,
 ) -> tuple[Sequence[Any], Sequence[Any], Request]:
     """The epilogue's arrays and scalars, and the keywords."""
     for name, x in (("a", a), ("b", b), ("out", [] if out is None else out)):
@@ -57,7 +66,8 @@ def list_arguments(
                 f"without group_sizes, {name} is a list of matrices, not a {type(x).__name__}"
             )
     tape, tensors, scalars = calls.traced(epilogue, 1, args)
-    return tensors, scalars, Request(MatmulOptions(dtype, tape=tape), None, precision, policy)
+    options = MatmulOptions(None if dtype is None else dtypes.parse(dtype), tape=tape)
+    return tensors, scalars, Request(options, k_batch, precision, policy).checked()
 
 
 def grouped_matmul(
@@ -70,6 +80,7 @@ def grouped_matmul(
     dtype: Any = None,
     epilogue: calls.Function | None = None,
     args: Sequence[Any] = (),
+    k_batch: int | None = None,
     precision: str | None = None,
     policy: Policy | None = None,
 ) -> Any:
@@ -82,7 +93,7 @@ def grouped_matmul(
     successive group of rows is multiplied by its own matrix. Negative sizes count as zero, sizes
     are cut to the rows that are left, and rows beyond the last group become zero.
     """
-    keywords = (dtype, epilogue, args, precision, policy)
+    keywords = (dtype, epilogue, args, k_batch, precision, policy)
     if group_sizes is not None:
         return Executable.run(*find_row_groups(a, b, out, group_sizes, *keywords))
     tensors, scalars, request = list_arguments(a, b, out, *keywords)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from . import calls, grouped
 from .dispatch import Call
 from .executable import Executable
@@ -101,7 +99,7 @@ class _ListPlan(Plan):
         del self._keywords["group_sizes"]
         tensors, _, self._request = grouped.list_arguments(a, b, out, **self._keywords)
         self._planned = ListProduct(a, b, out, tensors, self._request)
-        super().__init__(self._planned, [self._planned.launch], 0)
+        super().__init__(self._planned, self._planned.launches, self._planned.workspace_bytes)
 
     def __call__(self, a: Any = None, b: Any = None, out: Any = None, **keywords: Any) -> Any:
         planned, again = self._planned, a is None and b is None and out is None
@@ -111,8 +109,9 @@ class _ListPlan(Plan):
         tensors, scalars, request = grouped.list_arguments(a, b, out, **keywords)
         stale = request != self._request or not planned.is_pinned
         if stale or not planned.is_for(a, b, out, *tensors):
-            planned = ListProduct(a, b, out, tensors, request._replace(policy=self.policy))
-            if not np.array_equal(planned.sizes, self._planned.sizes):
+            pinned = request._replace(policy=self.policy, k_batch=self.k_batch)
+            planned = ListProduct(a, b, out, tensors, pinned)
+            if planned.products != self._planned.products:
                 raise ValueError("the plan is for lists of other sizes")
             self._planned, self._request = planned, request
         if again and not planned.is_pinned:

@@ -171,8 +171,8 @@ class Problem:
 
     def __str__(self) -> str:
         if self.ragged:
-            kind = "groups of rows in" if self.ragged.sizes_dtype else "products of about"
-            return f"up to {self.ragged.count} {kind} {self._matrices}"
+            kind = "groups of rows in" if self.ragged.sizes_dtype else "or so products of about"
+            return f"{self.ragged.count} {kind} {self._matrices}"
         batch = " x ".join(map(str, self.batch))
         return f"{batch} products of {self._matrices}"
 

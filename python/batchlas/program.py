@@ -41,6 +41,14 @@ def checked_k_batch(k_batch: Any) -> int | None:
     return operator.index(k_batch)
 
 
+def check_partial_bytes(size: int, k_batch: int) -> None:
+    if size > MAX_PARTIAL_BYTES:
+        raise ValueError(
+            f"k_batch={k_batch} would make {size >> 30} GiB of partial sums; "
+            f"the limit is {MAX_PARTIAL_BYTES >> 30} GiB"
+        )
+
+
 def slice_depth(k: int, k_batch: int) -> int:
     """A function of K and `k_batch` alone, so that they pin the bits. Long slices stay aligned."""
     depth = ceil_div(k, k_batch)
@@ -65,12 +73,9 @@ def build(
 
     spare = dense(Buffer.SPARE_OUT, p.c.dtype, p.batch, p.m, p.n)
     parts = _interruptible(replace(p, c=spare) if overlapping else p, device)
-    partial_bytes = p.sums * min(k_batch, p.k) * p.outputs * dtypes.sum_type(p.value).itemsize
-    if k_batch > 1 and partial_bytes > MAX_PARTIAL_BYTES:
-        raise ValueError(
-            f"k_batch={k_batch} would make {partial_bytes >> 30} GiB of partial sums; "
-            f"the limit is {MAX_PARTIAL_BYTES >> 30} GiB"
-        )
+    if k_batch > 1:
+        sums = p.sums * min(k_batch, p.k) * p.outputs
+        check_partial_bytes(sums * dtypes.sum_type(p.value).itemsize, k_batch)
     steps = [step for part in parts for step in _steps(part, policy, k_batch, device)]
     launches = [launch for launch, _ in steps]
     if overlapping:
@@ -113,13 +118,20 @@ def _steps(
     p: Problem, policy: Policy, k_batch: int, device: Device
 ) -> Iterator[tuple[Launch, int]]:
     """Launches and their workspace, for parts of the problem that are within the limits."""
-    if p.ragged:
+    if p.ragged and (k_batch == 1 or p.k <= 1):
         yield ragged.lower_row_groups(p, policy, device), 0
         return
+    if p.ragged and p.packing:
+        raise ValueError("groups of rows against packed weights need k_batch=1")
     depth = round_up(slice_depth(p.k, k_batch), max(p.packing.step, 64) if p.packing else 1)
     slices = ceil_div(p.k, depth)
     partial = dense(Buffer.WORKSPACE, dtypes.sum_type(p.value), (slices, *p.batch), p.m, p.n)
-    workspace = 0
+    first_slice = replace(partial, batch=partial.batch[1:])
+    sums_bytes, workspace = p.sums * slices * p.outputs * partial.size, 0
+    if p.ragged:  # where its groups start is known only on the device, so it cannot be halved
+        yield ragged.lower_row_groups(_sliced(p, depth, partial), policy, device), sums_bytes
+        yield ragged.lower_sum_of_slices(p, first_slice, slices, device), sums_bytes
+        return
     if isinstance(policy, SmallMatrixPolicy):
         launches = [small.lower(p, policy, device, depth)]
     elif slices == 1:
@@ -127,8 +139,7 @@ def _steps(
     elif p.packing and flatmm.cluster(slices, device) > 1:
         launches = [mainloops.lower(replace(p, slice_depth=depth), policy, device)]
     else:
-        workspace = p.sums * slices * p.outputs * partial.size
-        first_slice = replace(partial, batch=partial.batch[1:])
+        workspace = sums_bytes
         launches = [
             mainloops.lower(_sliced(p, depth, partial), policy, device),
             reduce.lower(p, first_slice, slices, device),

@@ -1,6 +1,6 @@
 """What each call means: from its keywords and arrays' layouts to types and a Problem."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from .shapes import Product, arrange
 from .tracing import Tape, Trace
 
 
-class Options(Protocol):
+class Options(Hashable, Protocol):
     def product(self, a: Layout, b: Layout, out: Layout | None, *extras: Layout) -> Product: ...
 
 

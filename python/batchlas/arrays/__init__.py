@@ -1,12 +1,13 @@
 """The array libraries. Each is imported only when one of its arrays is passed."""
 
 import importlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from .. import dtypes
+from .._arrays import types_in
 from ..backends import Queue
 from ..layout import Layout
 from . import dlpack
@@ -15,8 +16,8 @@ from . import dlpack
 Allocator = Callable[[], tuple[Any, int]]
 
 
-#: Each array's address and kind, and an array of each kind.
-Classes = tuple[Any, Any, list[Any]]
+#: `Matrices` in matrices.hpp, and an array of each kind.
+Survey = tuple[Any, list[Any]]
 
 
 class Library(Protocol):
@@ -38,8 +39,8 @@ class Library(Protocol):
     def finish(self, result: Any, given: bool) -> Any:
         """What the call returns, once `result` is written. `given` says that it was `out`."""
 
-    def classify(self, arrays: list[Any]) -> Classes:
-        """Sorts many arrays into kinds that differ in nothing but their addresses."""
+    def survey(self, arrays: list[Any]) -> Survey:
+        """Describes many arrays. Those of a kind differ only in address, sizes and strides."""
 
     def unstack(self, array: Any) -> Sequence[Any]:
         """Views of its parts along the first axis."""
@@ -69,6 +70,9 @@ LIBRARIES: dict[type, Library] = {}
 
 def adopt(inputs: dict[str, Any], out: Any = None) -> tuple[Library, list[Any]]:
     """The arrays' one library, and the inputs as its arrays: lists and numbers become NumPy's."""
+    known = {LIBRARIES.get(type(x)) for x in (*inputs.values(), *[out] * (out is not None))}
+    if len(known) == 1 and (library := known.pop()):
+        return library, list(inputs.values())
     plain = list | tuple | int | float | complex | np.generic
     inputs = {name: np.asarray(x) if isinstance(x, plain) else x for name, x in inputs.items()}
     if dlpack.is_foreign(out):
@@ -91,6 +95,10 @@ def adopt(inputs: dict[str, Any], out: Any = None) -> tuple[Library, list[Any]]:
     )
 
 
+def is_foreign(array: Any) -> bool:
+    return type(array) not in LIBRARIES and dlpack.is_foreign(array)
+
+
 def library_of(array: Any) -> Library:
     return LIBRARIES.get(type(array)) or adopt({"the array": array})[0]
 
@@ -98,7 +106,7 @@ def library_of(array: Any) -> Library:
 def adopt_each(first: Any, items: Sequence[Any], name: str, written: bool = False) -> list[Any]:
     """Every item as an array of the same library as `first`."""
     library = library_of(first)
-    strangers = {x for x in set(map(type, items)) if LIBRARIES.get(x) is not library}
+    strangers = {x for x in types_in(items) if LIBRARIES.get(x) is not library}
 
     def adopted(item: Any) -> Any:
         if written:
@@ -113,21 +121,6 @@ def aligned_bytes(library: Library, arrays: Sequence[Any], size: int) -> Any:
     """New bytes beside `arrays` that start on a cache line."""
     array, address = library.allocator(arrays, Layout.fresh((size + 128,), dtypes.uint8))()
     return array[-address % 128 :][:size]
-
-
-def classes_by(
-    addresses: Iterable[int], keys: Iterable[Hashable], arrays: Sequence[Any]
-) -> Classes:
-    firsts: dict[Hashable, int] = {}
-    first_alike = np.fromiter(
-        map(firsts.setdefault, keys, range(len(arrays))), np.int64, len(arrays)
-    )
-    kinds = np.searchsorted(list(firsts.values()), first_alike)
-    return (
-        np.fromiter(addresses, np.int64, len(arrays)),
-        kinds,
-        [arrays[i] for i in firsts.values()],
-    )
 
 
 def one_place(places: Sequence[Any], what: str) -> Any:

@@ -8,9 +8,10 @@ import cupy
 import numpy as np
 
 from .. import dtypes
+from .._arrays import survey_facts
 from ..backends import Queue, StreamQueue
 from ..layout import Layout
-from . import Allocator, Classes, classes_by, element_strides, one_place
+from . import Allocator, Survey, element_strides, one_place
 
 ARRAY_TYPES = cupy.ndarray
 FIXED_IN_PLACE = True
@@ -51,9 +52,9 @@ def finish(result: Any, given: bool) -> Any:
     return result
 
 
-def classify(arrays: list[Any]) -> Classes:
-    keys = map(attrgetter("shape", "strides", "dtype", "data.device_id"), arrays)
-    return classes_by(map(attrgetter("data.ptr"), arrays), keys, arrays)
+def survey(arrays: list[Any]) -> Survey:
+    facts = attrgetter("data.ptr", "shape", "strides", "dtype", "data.device_id")
+    return survey_facts(arrays, arrays[0].itemsize, True, facts)
 
 
 def unstack(array: Any) -> Sequence[Any]:

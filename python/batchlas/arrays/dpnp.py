@@ -12,10 +12,11 @@ from dpnp.exceptions import ExecutionPlacementError
 from dpnp.tensor import get_coerced_usm_type, usm_ndarray
 
 from .. import dtypes
+from .._arrays import survey_facts
 from ..backends import Queue
 from ..backends.sycl import DeviceQueue, release_finished
 from ..layout import Layout
-from . import Allocator, Classes, classes_by, huge_pages
+from . import Allocator, Survey, huge_pages
 
 ARRAY_TYPES = (dpnp.ndarray, usm_ndarray)
 FIXED_IN_PLACE = True
@@ -81,10 +82,9 @@ def finish(result: Any, given: bool) -> Any:
     return result
 
 
-def classify(arrays: list[Any]) -> Classes:
-    usms = list(map(_usm, arrays))
-    keys = map(attrgetter("shape", "strides", "dtype", "sycl_queue", "flags.writable"), usms)
-    return classes_by(map(attrgetter("_pointer"), usms), keys, arrays)
+def survey(arrays: list[Any]) -> Survey:
+    facts = attrgetter("_pointer", "shape", "strides", "dtype", "sycl_queue", "flags.writable")
+    return survey_facts(list(map(_usm, arrays)), arrays[0].itemsize, False, facts)
 
 
 def unstack(array: Any) -> Sequence[Any]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from .._arrays import address_of, classify_numpy
+from .._arrays import address_of, survey_numpy
 from ..backends import Queue
 from ..backends.sycl import host_queue
 from ..layout import Layout
-from . import Allocator, Classes, element_strides
+from . import Allocator, Survey, element_strides
 
 ARRAY_TYPES = np.ndarray
 FIXED_IN_PLACE = True
@@ -54,8 +54,8 @@ def finish(result: Any, given: bool) -> Any:
     return result if given or result.ndim else result[()]
 
 
-def classify(arrays: list[Any]) -> Classes:
-    return classify_numpy(arrays)
+def survey(arrays: list[Any]) -> Survey:
+    return survey_numpy(arrays, arrays[0].itemsize)
 
 
 def unstack(array: Any) -> Sequence[Any]:

@@ -9,10 +9,10 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import dtypes
-from .._arrays import classify_exchanged
+from .._arrays import survey_exchanged, survey_facts
 from ..backends import Queue, StreamQueue
 from ..layout import Layout
-from . import Allocator, Classes, classes_by, huge_pages, one_place
+from . import Allocator, Survey, huge_pages, one_place
 
 ARRAY_TYPES = torch.Tensor
 # Assigning to `data`, `set_` and `t_` all change a tensor's view.
@@ -110,17 +110,19 @@ def finish(result: Any, given: bool) -> Any:
     return result
 
 
-def classify(arrays: list[Any]) -> Classes:
+def survey(arrays: list[Any]) -> Survey:
     Tensor = torch.Tensor
     tests = [Tensor.is_neg] + [Tensor.is_conj] * arrays[0].is_complex()
     tests += [_needs_gradient] * (forward_ad._current_level >= 0)
     tests += [attrgetter("requires_grad")] * torch.is_grad_enabled()
+
+    def facts(x: Any) -> tuple[Any, ...]:
+        return (x.data_ptr(), x.shape, x.stride(), x.dtype, x.device, *(f(x) for f in tests))
+
     try:
         if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):  # from PyTorch 2.10 on
-            return classify_exchanged(arrays, exchange, tests)
-        facts = [attrgetter("shape", "dtype", "device"), Tensor.stride, *tests]
-        keys = zip(*(map(fact, arrays) for fact in facts), strict=True)
-        return classes_by(map(Tensor.data_ptr, arrays), keys, arrays)
+            return survey_exchanged(arrays, arrays[0].itemsize, exchange, tests)
+        return survey_facts(arrays, arrays[0].itemsize, False, facts)
     except (BufferError, RuntimeError) as error:
         raise _without_storage(error) from None
 

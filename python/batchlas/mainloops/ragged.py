@@ -15,8 +15,8 @@ from ..policy import (
     RegisterTilePolicy,
     WarpgroupFlatmmPolicy,
 )
-from ..problem import Problem
-from . import dot, lower
+from ..problem import Operand, Problem
+from . import dot, lower, reduce
 
 #: A CPU's dot kernel has no blocks of its own.
 DOT_TILE = (64, 256)
@@ -60,10 +60,25 @@ def with_grid(
     return replace(launch, groups=groups, constants=launch.constants + words)
 
 
-def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
+def _over_row_groups(
+    p: Problem, launch: Launch, tile_m: int, tile_n: int, device: Device
+) -> Launch:
     assert p.ragged is not None
-    (tile_m, tile_n), count = largest_tile(policy, device), p.ragged.count
-    down = min(p.m // tile_m + count + 1, p.m)
+    down, hands = min(p.m // tile_m + p.ragged.count + 1, p.m), device.units if device.is_cpu else 1
+    groups, hand_size = round_up(down, hands) * ceil_div(p.n, tile_n), ceil_div(down, hands)
+    return with_grid(
+        launch,
+        p.items * groups,
+        (tile_m, tile_n),
+        p.ragged.count,
+        p.ragged.stride,
+        (hands, hand_size),
+    )
+
+
+def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
+    """The problem's batch, if it has one, is of slices of K."""
+    tile_m, tile_n = largest_tile(policy, device)
     launch = lower_tile(p, policy, device)
     if device.is_cpu and launch.kernel.threads == 1:
         # Even tiles, and enough for every thread even if one group has all the rows.
@@ -71,6 +86,9 @@ def lower_row_groups(p: Problem, policy: Policy, device: Device) -> Launch:
             ceil_div(p.n, tile_n), min(ceil_div(2 * device.units * tile_m, p.m), p.n // 256)
         )
         tile_n = min(round_up(ceil_div(p.n, across), 64), tile_n)
-    hands = device.units if device.is_cpu else 1
-    groups, hand_size = round_up(down, hands) * ceil_div(p.n, tile_n), ceil_div(down, hands)
-    return with_grid(launch, groups, (tile_m, tile_n), count, p.ragged.stride, (hands, hand_size))
+    return _over_row_groups(p, launch, tile_m, tile_n, device)
+
+
+def lower_sum_of_slices(p: Problem, first: Operand, slices: int, device: Device) -> Launch:
+    launch = reduce.lower_tile(p, first, slices, p.outputs, device)
+    return _over_row_groups(p, launch, reduce.tile_rows(p.n), p.n, device)

@@ -9,6 +9,8 @@ from ..launch import Launch
 from ..problem import Operand, Problem
 from . import cpu
 
+THREADS = 256
+
 
 def lower(p: Problem, source: Operand, slices: int, device: Device) -> Launch:
     """Finishes p's C from `slices` partial sums, each shaped like C and `p.outputs` apart.
@@ -18,8 +20,23 @@ def lower(p: Problem, source: Operand, slices: int, device: Device) -> Launch:
     slice_stride = p.outputs
     second = replace(source, offset=source.offset + slices * slice_stride * (p.sums - 1))
     p = _in_long_rows(replace(p, k=slices, a=source, b=second, packing=None))
-    threads = 1 if device.is_cpu else min(256, device.max_group_size)
     per_thread = ceil_div(p.outputs, cpu.group_count(p, device)) if device.is_cpu else 1
+    return _build(p, slice_stride, per_thread, device)
+
+
+def lower_tile(
+    p: Problem, source: Operand, slices: int, slice_stride: int, device: Device
+) -> Launch:
+    """For a ragged launch, whose tiles must be whole rows."""
+    return _build(replace(p, k=slices, a=source, b=source), slice_stride, 1 << 40, device)
+
+
+def tile_rows(n: int) -> int:
+    return ceil_div(THREADS, n)
+
+
+def _build(p: Problem, slice_stride: int, per_thread: int, device: Device) -> Launch:
+    threads = 1 if device.is_cpu else min(THREADS, device.max_group_size)
     return launch.build(
         p,
         device,

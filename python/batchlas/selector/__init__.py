@@ -16,7 +16,7 @@ def choose(
     if policy is not None:
         return Choice(policy, k_batch or 1, "the caller chose the policy")
     if p.ragged:
-        return min(ragged.candidates(p, device), key=lambda choice: choice.cycles)
+        return min(ragged.candidates(p, device, k_batch), key=lambda choice: choice.cycles)
     if p.outputs == 0 or p.k == 0:
         tiny = replace(p.mapped(lambda x: replace(x, batch=(0,)), (1,)), m=1, n=1, k=1)
         return replace(choose(tiny, device), reason="there is nothing to multiply")
@@ -29,7 +29,7 @@ def ranked(p: Problem, device: Device, k_batch: int | None = None) -> list[Choic
     """The choice for a product that has work to do, and then the others, likeliest first."""
     first = choose(p, device, None, k_batch)
     if p.ragged:
-        others = ragged.candidates(p, device)
+        others = ragged.candidates(p, device, k_batch)
     elif p.packing:
         others = flatmm.candidates(p, device, k_batch)
     elif device.is_cpu:

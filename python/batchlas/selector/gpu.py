@@ -16,11 +16,9 @@ ITEMS_THAT_REPAY = 64
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
-    upright = p.oriented(False)
-    general = gpu_tiled.GENERAL
-    cycles = gpu_tiled.estimate(upright, general, device, k_batch or 1)
-    fallback = Choice(general, k_batch or 1, "little to gain: the kernel for any shape", cycles)
-    if cycles < TRIVIAL_CYCLES:
+    reason = "little to gain: the kernel for any shape"
+    fallback = gpu_tiled.general(p.oriented(False), device, k_batch or 1, reason)
+    if fallback.cycles < TRIVIAL_CYCLES:
         return fallback
     return finished(
         p, device, min([fallback, *candidates(p, device, k_batch)], key=lambda x: x.cycles)

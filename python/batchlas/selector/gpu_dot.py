@@ -60,14 +60,15 @@ def candidates(
     ):
         for rows in sorted({min(most, p.m) for most in (1, 4 // dtypes.parts(p.value))}):
             policy = DotPolicy(lanes, rows, cols, fixed_sizes=fixed, transposed=transposed)
-            useful = gpu_model.useful_slices(p, device, dot.groups(p, policy), 4)
-            for slices in sorted({k_batch or 1, k_batch or useful}):
+            for slices in gpu_model.useful_slices(p, device, dot.groups(p, policy), 4, k_batch):
                 reason = f"few columns: {lanes} lanes share each sum along K"
                 yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
 
 
-def whole_group(p: Problem, device: Device) -> Choice:
-    """For products that cannot be split along K."""
+def whole_group(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice]:
+    """For ragged products, whose groups take one tile each."""
     side = 4 // dtypes.parts(p.value)
     policy = DotPolicy(min(512, device.max_group_size), min(p.m, side), min(p.n, side))
-    return Choice(policy, 1, "long sums: a whole group shares each", estimate(p, policy, device, 1))
+    for slices in gpu_model.useful_slices(p, device, dot.groups(p, policy), 4, k_batch):
+        reason = "long sums: a whole group shares each"
+        yield Choice(policy, slices, reason, estimate(p, policy, device, slices))

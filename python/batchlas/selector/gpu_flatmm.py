@@ -74,7 +74,7 @@ def _through_lds(p: Problem, device: Device) -> Iterator[WarpgroupFlatmmPolicy]:
 
 def _slice_counts(p: Problem, device: Device, tiles: int, depth: int) -> set[int]:
     """Slices cost little where they meet in a cluster."""
-    counts = {1, gpu_model.useful_slices(p, device, tiles, 2)}
+    counts = {1, gpu_model.filling_slices(p, device, tiles, 2)}
     if flatmm.cluster(2, device) > 1:
         counts = {x for x in counts if x > flatmm.MAX_CLUSTER} | {1}
         counts |= {x for x in (2, 3, 4, 8) if x * tiles <= 4 * device.units and x * depth <= p.k}

@@ -132,6 +132,12 @@ def reduction_cycles(p: Problem, device: Device, slices: int) -> float:
     return LAUNCH + slices * MEMORY_LATENCY / 16 + traffic / device.units / L2_BYTES
 
 
-def useful_slices(p: Problem, device: Device, groups: int, resident: int) -> int:
+def filling_slices(p: Problem, device: Device, groups: int, resident: int) -> int:
     """Enough slices of K to fill the device, if the groups cannot."""
     return max(min(device.units * min(resident, 4) // groups, p.k // 256), 1)
+
+
+def useful_slices(
+    p: Problem, device: Device, groups: int, resident: int, k_batch: int | None
+) -> list[int]:
+    return [k_batch] if k_batch else sorted({1, filling_slices(p, device, groups, resident)})

@@ -230,6 +230,10 @@ def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int
     return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 
+def general(p: Problem, device: Device, slices: int, reason: str) -> Choice:
+    return Choice(GENERAL, slices, reason, estimate(p, GENERAL, device, slices))
+
+
 def _tilings(
     p: Problem, device: Device, atom: Atom | None, fitted: bool
 ) -> list[tuple[Side, Side]]:
@@ -294,10 +298,7 @@ def candidates(
             if group.registers > gpu_model.max_registers(device) or not resident:
                 continue
             tiles = p.items * ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
-            for slices in {
-                k_batch or 1,
-                k_batch or gpu_model.useful_slices(p, device, tiles, resident),
-            }:
+            for slices in gpu_model.useful_slices(p, device, tiles, resident, k_batch):
                 reason = (
                     f"{rows.tile}x{cols.tile} tiles with {policy.atom or 'plain multiply-adds'}"
                     f" rank first by traffic, occupancy ({resident} groups a unit) and waves"

@@ -33,23 +33,23 @@ def _typical(p: Problem) -> Problem:
     )
 
 
-def candidates(p: Problem, device: Device) -> Iterator[Choice]:
+def candidates(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice]:
     typical = _typical(p)
     if p.packing:
-        yield from flatmm.candidates(typical, device, 1)
+        yield from (replace(x, k_batch=k_batch or 1) for x in flatmm.candidates(typical, device, 1))
     elif device.is_cpu:
-        yield from _for_cpu(typical, device)
+        yield from (replace(x, k_batch=k_batch or 1) for x in _for_cpu(typical, device))
     else:
-        yield from _for_gpu(typical, device)
+        yield from _for_gpu(typical, device, k_batch)
 
 
-def _for_gpu(p: Problem, device: Device) -> Iterator[Choice]:
+def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice]:
     assert p.ragged is not None
     small = p.ragged.sizes_dtype is None and max(p.m, p.n, p.k) <= SMALL_SIZE
     if small:
         # Many of a list's products are well below its typical size, and waste less of a low tile.
         p = replace(p, m=min(p.m, SMALL_SIZE // 2), k=min(p.k, 128 // p.a.size))
-    for choice in gpu_tiled.candidates(p, device, small, False, 1):
+    for choice in gpu_tiled.candidates(p, device, small, False, k_batch):
         policy = choice.policy
         assert isinstance(policy, RegisterTilePolicy)
         if small and policy.stages > 1:
@@ -57,9 +57,8 @@ def _for_gpu(p: Problem, device: Device) -> Iterator[Choice]:
         # Rows this short have more loose ends than wide stores.
         policy = replace(policy, fixed_sizes=False, stage_c=policy.stage_c and not small)
         yield gpu.finished(p, device, replace(choice, policy=policy))
-    yield gpu_dot.whole_group(p, device)
-    general = gpu_tiled.GENERAL
-    yield Choice(general, 1, "the kernel for any shape", gpu_tiled.estimate(p, general, device, 1))
+    yield from gpu_dot.whole_group(p, device, k_batch)
+    yield gpu_tiled.general(p, device, k_batch or 1, "the kernel for any shape")
 
 
 def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
