@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import batchlas as bl
-from support import blank, gemm, on_device, operand, operands
+from support import assert_guards_intact, blank, gemm, matmul, on_device, operand, operands
 
 OPS = {"N": lambda x: x, "T": lambda x: x.mT, "C": lambda x: x.mT.conj()}
 POLICIES = [
@@ -39,6 +39,31 @@ def test_conjugates_in_every_mainloop(policy):
     a, b = operands((9,), 7, 7, 7, "complex128")
     result = gemm(a, b, trans_a="C", trans_b="C", policy=policy)
     np.testing.assert_allclose(result, (b @ a).mT.conj(), atol=1e-13)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+@pytest.mark.parametrize(
+    ("n", "dtype", "layout", "offset"),
+    [
+        (75, "float16", "dense", 1),
+        (27, "int8", "dense", 0),
+        (40, "float32", "dense", 0),
+        (37, "float64", "sliced", 1),
+    ],
+)
+def test_c_passes_through_lds_at_any_alignment(stages, n, dtype, layout, offset):
+    policy = bl.RegisterTilePolicy(16, 32, 8, 2, 4, stages=stages, stage_c=True, fetch_ahead=True)
+    a, b, old = (
+        np.random.default_rng(n).integers(-2, 3, shape).astype(dtype)
+        for shape in ((3, 21, 9), (3, 9, n), (3, 21, n))
+    )
+    c = blank(old.shape, dtype, layout, offset)
+    c[...] = old
+    gemm(a, b, c, beta=2, policy=policy)
+    np.testing.assert_array_equal(c, a @ b + 2 * old)
+    assert_guards_intact(c)
+    added = matmul(a, b, epilogue=np.subtract, args=(old,), policy=policy, dtype=dtype)
+    np.testing.assert_array_equal(added, a @ b - old)
 
 
 def test_a_beta_of_zero_never_reads_c():

@@ -1,6 +1,7 @@
 """The selector, on devices that are only described."""
 
 import random
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -105,3 +106,16 @@ def test_every_choice_fits_its_device(device):
             p = replace(p, ragged=Ragged(Buffer.EXTRA, batch, np.dtype("int32")))
         choice = selector.choose(p, device)
         assert p.flops > 10**12 or program.build(p, choice.policy, choice.k_batch, device).launches
+
+
+@pytest.mark.parametrize("shape", [(97, 97, 97), (3, 700, 5), (300, 280, 33)], ids=str)
+def test_groups_fetch_nothing_outside_the_arrays(shape):
+    m, n, k = shape
+    p = dense_problem(m, n, k, 5000, dtypes.float16)
+    policy = bl.RegisterTilePolicy(32, 32, 8, 2, fetch_ahead=True)
+    (launch,) = program.build(p, policy, 1, H100).launches
+    fetching, *words = struct.unpack("7q", launch.constants[-7 * 8 :])
+    assert 0.9 * launch.groups < fetching < launch.groups
+    for first, share, elements in zip(words[::2], words[1::2], (m * k, k * n), strict=False):
+        end = first + ((fetching - 1) * share >> 8) + share // 256 + 31
+        assert 0 < first < 0.99 * 2 * elements * p.items < end <= 2 * elements * p.items

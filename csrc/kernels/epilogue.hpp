@@ -14,6 +14,12 @@ BL_INLINE Scalar<T> load_strided(Int<1>, const Scalar<T>* first, i64, int) {
   return *first;
 }
 
+// One D tensor's value, if a kernel has read it already.
+struct Fetched {
+  int tensor = -1;
+  const void* value = nullptr;
+};
+
 // The epilogue's inputs for N outputs that start at (row, col) and run along a row, or down a
 // column. Only the first `count` of them are inside the matrix.
 template <class P, class Args, int N>
@@ -23,6 +29,7 @@ struct EpilogueInputs {
   i64 row, col;
   bool down;
   int count;
+  Fetched fetched;
 };
 
 template <class T, class P, class Args, int N>
@@ -39,6 +46,9 @@ BL_INLINE Pack<T, N> scalar(const EpilogueInputs<P, Args, N>& inputs, int index)
 
 template <class T, class P, class Args, int N>
 BL_INLINE Pack<T, N> tensor(const EpilogueInputs<P, Args, N>& inputs, int index) {
+  if constexpr (N == 1 && same<T, typename P::Out>) {
+    if (index == inputs.fetched.tensor) return *(const Scalar<T>*)inputs.fetched.value;
+  }
   const int t = tensor_d + index;
   const auto d = P::template matrix<T>(inputs.args, t, inputs.item.offset[t]);
   return load_strided(Int<N>{}, d.at(inputs.row, inputs.col), inputs.down ? d.row : d.col,
@@ -48,18 +58,19 @@ BL_INLINE Pack<T, N> tensor(const EpilogueInputs<P, Args, N>& inputs, int index)
 // One vector of sums for each weight matrix.
 template <class P, class Args, class Accumulator, int N, int Sums>
 BL_INLINE auto finish(const Pack<Accumulator, N> (&sums)[Sums], const Args& args,
-                      const Item<P>& item, i64 row, i64 col, bool down = false, int count = N) {
+                      const Item<P>& item, i64 row, i64 col, bool down = false, int count = N,
+                      Fetched fetched = {}) {
   using Sum = typename P::Sum;
-  const EpilogueInputs<P, Args, N> inputs{args, item, row, col, down, count};
+  const EpilogueInputs<P, Args, N> inputs{args, item, row, col, down, count, fetched};
   return convert<typename P::Out>(
       P::Epilogue::apply(inputs, convert<Sum>(sums[0]), convert<Sum>(sums[Sums - 1])));
 }
 
 template <class P, class Args, class Accumulator, int N>
 BL_INLINE auto finish(Pack<Accumulator, N> sum, const Args& args, const Item<P>& item, i64 row,
-                      i64 col, bool down = false, int count = N) {
+                      i64 col, bool down = false, int count = N, Fetched fetched = {}) {
   const Pack<Accumulator, N> sums[] = {sum};
-  return finish(sums, args, item, row, col, down, count);
+  return finish(sums, args, item, row, col, down, count, fetched);
 }
 
 }  // namespace batchlas

@@ -126,6 +126,7 @@ class RegisterTilePolicy(_Checked):
     lds_a_layout: str = "col"
     lds_b_layout: str = "col"
     stage_c: bool = False
+    fetch_ahead: bool = False
     resident_groups: int = 1
     fixed_sizes: bool = False
     transposed: bool = False

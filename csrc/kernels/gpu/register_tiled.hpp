@@ -35,6 +35,9 @@ struct TileGemmTraits {
   int c_alignment;  // of each row's start, in bytes
   Store store;      // all but the first go through LDS
   bool transpose_c;
+  int staged_d;  // a D tensor that lies as C does, and is copied to C's place in LDS; or -1
+  int c_offset;  // of that place, in bytes: 0, or past the stages
+  bool fetch_ahead;
 };
 
 // One operand in LDS, as Rows (along M or N) by K, and how it is dealt out to Waves waves.
@@ -49,25 +52,30 @@ struct StagedOperand {
   static constexpr int turn =
       AtomRows > 1 || AlongK ? 1 : power_of_two_in(atoms, widest_access / size);
 
-  BL_INLINE static int first_row(int wave, int atom) {
-    return ((atom / turn * Waves + wave) * turn + atom % turn) * AtomRows;
+  // An atom's first row is the sum of these. Compilers fold the second into an instruction's
+  // address only if it is added last.
+  BL_INLINE static int wave_start(int wave) { return wave * turn * AtomRows; }
+  BL_INLINE static int atom_start(int atom) {
+    return (atom / turn * Waves * turn + atom % turn) * AtomRows;
   }
 
   template <class Atom, class Fragment>
-  BL_INLINE static void load(Fragment (&fragment)[parts], const Scalar<T>* stage, int row, int k,
-                             int lane, auto position) {
+  BL_INLINE static void load(Fragment (&fragment)[parts], const Scalar<T>* stage, int wave,
+                             int atom, int k, int lane, auto position) {
     using Input = typename Fragment::Element;
-    const Scalar<T>* corner = stage + row * row_stride + k * k_stride;
+    const auto address = [&](Position at, int further) BL_LAMBDA {
+      const Scalar<T>* first =
+          stage + ((wave_start(wave) + at.row) * row_stride + at.col * k_stride + further);
+      return first + k * k_stride + atom_start(atom) * row_stride;
+    };
     if constexpr (Atom::block_operands && same<T, Input> && !same<typename P::Value, boolean> &&
                   parts == 1 && Pitch * size % 16 == 0 && (AlongK || size == 2)) {
       const Position block = position(0, lane / 8 % Fragment::word_count * Fragment::per_word);
-      Atom::template load_blocks<!AlongK>(
-          fragment[0], corner + block.row * row_stride + block.col * k_stride + lane % 8 * Pitch);
+      Atom::template load_blocks<!AlongK>(fragment[0], address(block, lane % 8 * Pitch));
     } else {
       BL_UNROLL
       for (int e = 0; e < length<Fragment>; ++e) {
-        const Position at = position(lane, e);
-        const auto x = load_run<1, size>(corner + at.row * row_stride + at.col * k_stride).get(0);
+        const auto x = load_run<1, size>(address(position(lane, e), 0)).get(0);
         if constexpr (parts == 2) {
           const auto z = as_input<P, Complex<Input>, Conjugate>(x);
           fragment[0].set(e, {z.re}), fragment[1].set(e, {z.im});
@@ -81,7 +89,7 @@ struct StagedOperand {
 
 template <class P, class BaseAtom, RegisterTilePolicy Policy, TileGemmTraits Traits>
 struct RegisterTiled {
-  using Arguments = typename P::template Arguments<1>;
+  using Arguments = typename P::template Arguments<Traits.fetch_ahead ? 1 + 2 * P::tensors : 1>;
   using Atom = Choose<Traits.transpose_c, Transposed<BaseAtom>, BaseAtom>;
   using TypeA = typename P::A;
   using TypeB = typename P::B;
@@ -143,12 +151,12 @@ struct RegisterTiled {
     typename Atom::B b[atoms_n][parts];
     BL_UNROLL
     for (int i = 0; i < atoms_m; ++i) {
-      A::template load<Atom>(a[i], stage_a(stage), A::first_row(wave_row, i), k, lane,
+      A::template load<Atom>(a[i], stage_a(stage), wave_row, i, k, lane,
                              [](int l, int e) BL_LAMBDA { return Atom::a(l, e); });
     }
     BL_UNROLL
     for (int j = 0; j < atoms_n; ++j) {
-      B::template load<Atom>(b[j], stage_b(stage), B::first_row(wave_col, j), k, lane,
+      B::template load<Atom>(b[j], stage_b(stage), wave_col, j, k, lane,
                              [](int l, int e) BL_LAMBDA { return Atom::b(l, e); });
     }
     // A complex product is four real ones; the last takes the negated imaginary part of B.
@@ -208,21 +216,23 @@ struct RegisterTiled {
         [&](int depth, int stage) BL_LAMBDA { multiply_slab(sums, stage, depth); });
   }
 
-  // Calls visit(row, col, sum_at) for each of this work-item's runs of sums in the first `rows`.
+  // Calls visit(row, col, place in `target`, sum_at) for each of this work-item's runs of sums in
+  // the first `rows`.
   static constexpr int run_length = lane_run * B::turn;
   template <bool MaskRows>
-  BL_INLINE static void for_each_run(const Sums& sums, int rows, const auto& visit) {
+  BL_INLINE static void for_each_run(const Sums& sums, int rows, auto target, const auto& visit) {
     const auto [lane, wave_row, wave_col] = my_place();
     BL_UNROLL
     for (int i = 0; i < atoms_m; ++i) {
       BL_UNROLL
       for (int first = 0; first < lane_values; first += lane_run) {
         const Position at = Atom::c(lane, first);
-        const int row = A::first_row(wave_row, i) + at.row;
+        const Position own = {A::wave_start(wave_row) + at.row, B::wave_start(wave_col) + at.col};
+        const int row = own.row + A::atom_start(i);
         if (MaskRows && row >= rows) continue;
         BL_UNROLL
         for (int j = 0; j < atoms_n; j += B::turn) {
-          const int col = B::first_row(wave_col, j) + at.col;
+          const int col = own.col + B::atom_start(j);
           const auto sum_at = [&](int e) BL_LAMBDA {
             const auto& sum = sums[i][j + e / lane_run];
             const int index = first + e % lane_run;
@@ -233,7 +243,8 @@ struct RegisterTiled {
               return sum[0].get(index);
             }
           };
-          visit(row, col, sum_at);
+          visit(row, col, target.from(own.row, own.col).at(A::atom_start(i), B::atom_start(j)),
+                sum_at);
         }
       }
     }
@@ -243,22 +254,56 @@ struct RegisterTiled {
   template <bool MaskRows, bool MaskCols>
   BL_INLINE static void write(const Arguments& args, const Item<P>& item, const Sums& sums,
                               i64 row0, i64 col0, int rows, int cols, Matrix<Out> target) {
-    for_each_run<MaskRows>(sums, rows, [&](int row, int col, const auto& sum_at) BL_LAMBDA {
-      write_run<run_length, Traits.c_alignment, Traits.store != store_direct>(
-          args, item, row0 + row, col0 + col, MaskCols ? cols - col : run_length, sum_at,
-          target.at(row, col), target.col);
-    });
+    for_each_run<MaskRows>(
+        sums, rows, target, [&](int row, int col, auto* to, const auto& sum_at) BL_LAMBDA {
+          write_run<run_length, Traits.c_alignment, Traits.store != store_direct, Traits.staged_d>(
+              args, item, row0 + row, col0 + col, MaskCols ? cols - col : run_length, sum_at, to,
+              target.col);
+        });
   }
 
   template <int Pitch>
   BL_INLINE static void stage_sums(const Sums& sums, Scalar<typename P::Sum>* staged) {
-    for_each_run<false>(sums, tile_m, [&](int row, int col, const auto& sum_at) BL_LAMBDA {
-      Run<typename P::Sum, run_length> run;
-      BL_UNROLL
-      for (int e = 0; e < run_length; ++e) run.set(e, convert<typename P::Sum>(sum_at(e)));
-      store_run<power_of_two_in(Pitch * sizeof *staged, widest_access)>(staged + row * Pitch + col,
-                                                                        run);
-    });
+    const Matrix<typename P::Sum> target = {staged, Pitch, 1};
+    for_each_run<false>(
+        sums, tile_m, target, [&](int, int, auto* to, const auto& sum_at) BL_LAMBDA {
+          Run<typename P::Sum, run_length> run;
+          BL_UNROLL
+          for (int e = 0; e < run_length; ++e) run.set(e, convert<typename P::Sum>(sum_at(e)));
+          store_run<power_of_two_in(Pitch * sizeof *staged, widest_access)>(to, run);
+        });
+  }
+
+  // Each group asks L2 for a share of what later ones will read. After the count of groups that do,
+  // the schedule has each tensor's first byte, and its share in 256ths of a byte.
+  BL_INLINE static void fetch_ahead(const Arguments& args, i64 group) {
+    if (local_id() != threads - 1 || group >= args.schedule[0]) return;
+    BL_UNROLL
+    for (int t = 0; t < P::tensors; ++t) {
+      const i64 first = args.schedule[1 + 2 * t], share = args.schedule[2 + 2 * t];
+      if (t == tensor_c || !share) continue;
+      fetch_into_l2((args.bound[t] + first + (group * share >> 8)) & -16, (share / 256 + 31) & -16);
+    }
+  }
+
+  // The tile of C on its way through LDS, or of a tensor that lies alike.
+  BL_INLINE static auto staged_lines(Matrix<Out> tile, i64 n, int rows, int cols) {
+    constexpr int vector = widest_access / sizeof(Scalar<Out>);
+    constexpr bool whole = Traits.store == store_whole,
+                   aligned = Traits.store == store_aligned_rows;
+    // An odd number of 16-byte chunks spreads the rows over the banks. Rows that are copied in must
+    // not share one.
+    constexpr int padded =
+        (ceil_div(tile_n, vector) + (Traits.staged_d >= 0 && !aligned) | 1) * vector;
+    const int pitch = whole ? n : aligned ? padded : padded + (tile.row & (vector - 1));
+    char* place = lds() + Traits.c_offset;
+    return StagedLines<whole ? 1 : tile_m, whole ? tile_m * tile_n : tile_n, aligned, threads, Out>{
+        aligned ? (Scalar<Out>*)place : staging_for(tile.data, place),
+        tile.data,
+        pitch,
+        tile.row,
+        whole ? 1 : rows,
+        whole ? rows * cols : cols};
   }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {
@@ -268,12 +313,20 @@ struct RegisterTiled {
     const int rows = Traits.pad_m ? least(m - row0, tile_m) : tile_m;
     const int cols = Traits.pad_n ? least(n - col0, tile_n) : tile_n;
     const Item<P> item(args, tile.item);
+    const auto c = item.c(args).from(row0, col0);
+    const auto start_copying_d = [&]() BL_LAMBDA {
+      constexpr int t = tensor_d + Traits.staged_d;
+      const Matrix<Out> d = {P::template matrix<Out>(args, t, item.offset[tensor_c]).data, c.row,
+                             1};
+      staged_lines(d.from(row0, col0), n, rows, cols).copy_in();
+    };
+    if constexpr (Traits.fetch_ahead) fetch_ahead(args, group);
+    if constexpr (Traits.c_offset > 0) start_copying_d();
 
     Sums sums = {};
     multiply(sums, item.a(args).from(row0, 0), item.b(args).from(0, col0).transposed(), rows, cols,
              P::k(args, tile.item));
 
-    const auto c = item.c(args).from(row0, col0);
     if constexpr (Traits.store == store_direct) {
       write<Traits.pad_m, Traits.pad_n>(args, item, sums, row0, col0, rows, cols, c);
     } else if constexpr (Traits.store == store_sums) {
@@ -284,21 +337,20 @@ struct RegisterTiled {
       barrier();
       finish_staged<tile_n, pitch, threads>(args, item, staged, row0, col0, rows, cols);
     } else {
-      constexpr int vector = widest_access / sizeof(Scalar<Out>);
-      constexpr bool whole = Traits.store == store_whole,
-                     aligned = Traits.store == store_aligned_rows;
-      // An odd number of 16-byte chunks spreads the rows over the banks.
-      constexpr int padded = (ceil_div(tile_n, vector) | 1) * vector;
-      const int pitch = whole ? n : aligned ? padded : padded + (c.row & (vector - 1));
-      Scalar<Out>* staged = aligned ? (Scalar<Out>*)lds() : staging_for(c.data, lds());
-      barrier();
+      if constexpr (Traits.c_offset == 0) barrier();
+      if constexpr (Traits.c_offset == 0 && Traits.staged_d >= 0) {
+        start_copying_d();
+        commit_copies();
+        await_copies<0>();
+        barrier();
+      }
+      const auto lines = staged_lines(c, n, rows, cols);
       // The buffer holds a whole tile, so masks matter only to the epilogue's own loads.
-      constexpr bool masked = P::facts.d_tensors > 0;
-      write<masked && Traits.pad_m, (masked || whole) && Traits.pad_n>(
-          args, item, sums, row0, col0, rows, cols, {staged, pitch, 1});
+      constexpr bool masked = P::facts.d_tensors > (Traits.staged_d >= 0);
+      write<masked && Traits.pad_m, (masked || Traits.store == store_whole) && Traits.pad_n>(
+          args, item, sums, row0, col0, rows, cols, {lines.staged, lines.pitch, 1});
       barrier();
-      copy_out<whole ? 1 : tile_m, whole ? tile_m * tile_n : tile_n, aligned, threads>(
-          staged, pitch, c.data, c.row, whole ? 1 : rows, whole ? rows * cols : cols);
+      lines.copy_out();
     }
   }
 };

@@ -165,7 +165,9 @@ struct Small {
     }
     if constexpr (staged) {
       barrier();
-      copy_out<1, Policy.matrices * m * n, false, threads>(staged_c, 0, c, 0, 1, count * m * n);
+      StagedLines<1, Policy.matrices * m * n, false, threads, Out>{staged_c, c, 0,
+                                                                   0,        1, count * m * n}
+          .copy_out();
     }
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/run.hpp"
+#include "gpu/team.hpp"
 #include "problem.hpp"
 
 namespace batchlas::gpu {
@@ -18,28 +19,25 @@ struct Access {
 template <class T>
 struct StraddlingLoad {
   static constexpr int count = widest_access / sizeof(Scalar<T>);
-  using Words = Chunk<widest_access, widest_access>;
-  Words low, high;
-  int skip, valid_bytes;
+  u32 low[4], high[4];
+  u32 skip;
 
-  BL_INLINE void start(const Scalar<T>* from, int valid) {
-    skip = u64(from) % widest_access;
-    valid_bytes = valid * sizeof *from;
-    const Words* chunks = (const Words*)((const char*)from - skip);
-    low = valid > 0 ? chunks[0] : Words{};
-    high = skip + valid_bytes > widest_access ? chunks[1] : Words{};
+  // `from` is `first` plus `offset`: kept apart, so that loads of equal alignment share the work.
+  BL_INLINE void start(const Scalar<T>* first, i64 offset, int valid, bool wanted) {
+    skip = (u32(u64(first)) + u32(offset * sizeof *first)) % widest_access;
+    const u32* chunks = (const u32*)((const Scalar<T>*)((const char*)first - skip) + offset);
+    load_four_words_if(wanted && valid > 0, low, chunks);
+    load_four_words_if(wanted && int(skip + valid * sizeof *first) > widest_access, high,
+                       chunks + 4);
   }
 
-  // Unless ZeroTail, elements past the valid ones are whatever followed them in memory.
-  template <bool ZeroTail>
-  BL_INLINE Run<T, count> finish() const {
+  // Elements from `kept` on become zero. The others may be anything if they were not valid.
+  BL_INLINE Run<T, count> finish(int kept) const {
     // By value: a choice between two elements would be compiled as an index, into memory.
     const auto pick = [](bool first, u32 x, u32 y) BL_LAMBDA { return first ? x : y; };
     u32 words[8];
     BL_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      words[i] = low.words[i / 2] >> (i % 2 * 32), words[4 + i] = high.words[i / 2] >> (i % 2 * 32);
-    }
+    for (int i = 0; i < 4; ++i) words[i] = low[i], words[4 + i] = high[i];
     BL_UNROLL
     for (int i = 0; i < 6; ++i) words[i] = pick(skip & 8, words[i + 2], words[i]);
     BL_UNROLL
@@ -48,9 +46,7 @@ struct StraddlingLoad {
     BL_UNROLL
     for (int i = 0; i < 4; ++i) {
       run.words[i] = (u64(words[i + 1]) << 32 | words[i]) >> (skip % 4 * 8);
-      if constexpr (ZeroTail) {
-        run.words[i] &= u64(~0u) >> 8 * least(most(4 * i + 4 - valid_bytes, 0), 4);
-      }
+      run.words[i] &= u64(~0u) >> 8 * least(most(4 * i + 4 - kept * int(sizeof(Scalar<T>)), 0), 4);
     }
     return run;
   }
@@ -59,13 +55,10 @@ struct StraddlingLoad {
 template <class T, int N, int Alignment>
 struct PlainLoad {
   Run<T, N> run;
-  BL_INLINE void start(const Scalar<T>* from, int valid) {
-    run = load_run<N, Alignment>(from, valid);
+  BL_INLINE void start(const Scalar<T>* first, i64 offset, int valid, bool wanted) {
+    run = load_run<N, Alignment>(first + offset, wanted ? valid : 0);
   }
-  template <bool>
-  BL_INLINE Run<T, N> finish() const {
-    return run;
-  }
+  BL_INLINE Run<T, N> finish(int) const { return run; }
 };
 
 // The slab is Rows by Depth, and element (i, k) goes to i * RowStride + k * KStride. What lies
@@ -81,105 +74,83 @@ class TileLoader {
   static constexpr int lines = along_k ? Rows : Depth, across = (along_k ? Depth : Rows) / vector;
   static constexpr int line_stride = along_k ? RowStride : KStride;
   static constexpr int element_stride = along_k ? KStride : RowStride;
-  // Work-items form a rectangle that steps over the slab, so each keeps its place in a line.
-  static constexpr int lines_at_once(int passes) {
-    return least(Threads / ceil_div(across, passes), lines);
-  }
-  static constexpr int loads_with(int passes) {
-    return ceil_div(lines, lines_at_once(passes)) * passes;
-  }
-  // A narrower rectangle may leave fewer idle, but must still read whole 64-byte pieces.
-  static constexpr int best_passes() {
-    int best = ceil_div(across, Threads);
-    for (int passes = best + 1; passes <= 4 && across / passes * bytes >= 64; ++passes) {
-      if (loads_with(passes) < loads_with(best)) best = passes;
-    }
-    return best;
-  }
-  static constexpr int passes_across = best_passes(), team_across = ceil_div(across, passes_across);
-  static constexpr int team_lines = lines_at_once(passes_across), loads = loads_with(passes_across);
+  static constexpr bool mask_lines = along_k ? MaskRows : MaskK;
+  static constexpr bool mask_length = along_k ? MaskK : MaskRows;
   static constexpr bool wide_in_lds =
       vector == 1 || (element_stride == 1 && line_stride % vector == 0);
   static constexpr bool aligned = Source.alignment >= bytes;
   static constexpr bool asynchronous = wide_in_lds && aligned && bytes >= 4;
+  static constexpr bool straddles = !aligned && bytes == widest_access && sizeof(Scalar<T>) < 4;
+  static constexpr int period = straddles ? widest_access / Source.alignment : 1;
+  using Loaders = Team<Grid{lines, across, bytes, period}, Threads>;
 
-  Choose<!aligned && bytes == widest_access && sizeof(Scalar<T>) < 4, StraddlingLoad<T>,
-         PlainLoad<T, vector, Source.alignment>>
-      pending_[asynchronous ? 1 : loads];
+  Choose<straddles, StraddlingLoad<T>, PlainLoad<T, vector, Source.alignment>>
+      pending_[asynchronous ? 1 : Loaders::steps];
 
-  // Calls visit(load, line, first, line_offset, first_offset): the offsets are the constants that
-  // lead from this work-item's first load to this one.
-  BL_INLINE static void for_each_load(const auto& visit) {
-    const u32 thread = local_id();
-    if (thread >= team_lines * team_across) return;
-    const int line = thread / team_across, first = thread % team_across * vector;
-    BL_UNROLL
-    for (int i = 0; i < loads; ++i) {
-      const int down = i / passes_across * team_lines,
-                along = i % passes_across * team_across * vector;
-      const bool inside = (down + team_lines <= lines || line + down < lines) &&
-                          (across % team_across == 0 || first + along < across * vector);
-      if (inside) visit(i, line, first, down, along);
-    }
+  BL_INLINE static Scalar<T>* in_lds(Scalar<T>* stage, Step at) {
+    Scalar<T>* first = stage + at.line * line_stride + at.slot * vector * element_stride;
+    return first + at.down * line_stride + at.along * vector * element_stride;
+  }
+  BL_INLINE static bool has_line(Step at, int count) {
+    return !mask_lines || at.line < count - at.down;
+  }
+  BL_INLINE static int valid_in(Step at, int length) {
+    return mask_length ? least(most(length - (at.slot + at.along) * vector, 0), vector) : vector;
   }
 
-  BL_INLINE static Scalar<T>* in_lds(Scalar<T>* stage, int line, int first) {
-    return stage + line * line_stride + first * element_stride;
-  }
-
-  template <bool Edge>
-  BL_INLINE void start_loads(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
-    const Matrix<T> source = along_k ? slab : slab.transposed();
-    for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
-      if (Edge && asynchronous && along_k && MaskRows && down >= rows) return;
-      int valid = vector;
-      if constexpr (Edge && (along_k ? MaskK : MaskRows)) {
-        valid = least(most((along_k ? depth : rows) - first - along, 0), vector);
-      }
-      if constexpr (Edge && (along_k ? MaskRows : MaskK)) {
-        if (line >= (along_k ? rows : depth) - down) valid = 0;
-      }
-      const Scalar<T>* from = source.from(line, first).at(down, along);
-      if constexpr (asynchronous) {
-        copy_async<bytes>(in_lds(in_lds(stage, line, first), down, along), from,
-                          valid * sizeof *stage);
+  // A copy of part of a vector takes several more instructions, and is needed only where K ends.
+  template <bool SplitVector>
+  BL_INLINE void start_loads(Matrix<T> source, int line_count, int length, Scalar<T>* stage) {
+    Loaders::for_each_step([&](Step at) BL_LAMBDA {
+      const Scalar<T>* first = source.at(at.line, at.slot * vector);
+      const i64 offset = at.down * source.row + at.along * vector * source.col;
+      const bool in_lines = has_line(at, line_count);
+      if constexpr (!asynchronous) {
+        pending_[at.index].start(first, offset, valid_in(at, length), at.inside && in_lines);
+      } else if constexpr (SplitVector) {
+        if (at.inside && in_lines)
+          copy_async<bytes>(in_lds(stage, at), first + offset,
+                            valid_in(at, length) * sizeof *stage);
       } else {
-        pending_[i].start(from, valid);
+        const bool in_length = !mask_length || at.slot * vector < length - at.along * vector;
+        copy_async_if<bytes>(at.inside && (along_k ? in_lines : in_length), in_lds(stage, at),
+                             first + offset, along_k ? in_length : in_lines);
       }
     });
   }
 
-  template <bool ZeroTail>
-  BL_INLINE void finish_loads(Scalar<T>* stage) const {
-    if constexpr (!asynchronous) {
-      for_each_load([&](int i, int line, int first, int down, int along) BL_LAMBDA {
-        const auto run = pending_[i].template finish<ZeroTail>();
-        Scalar<T>* to = in_lds(in_lds(stage, line, first), down, along);
-        if constexpr (wide_in_lds) {
-          store_run<widest_access>(to, run);
-        } else {
-          BL_UNROLL
-          for (int e = 0; e < vector; ++e) to[e * element_stride] = run.get(e);
-        }
-      });
-    }
+  BL_INLINE void finish_loads(int depth, Scalar<T>* stage) const {
+    Loaders::for_each_step([&](Step at) BL_LAMBDA {
+      const auto& load = pending_[at.index];
+      auto run = load.finish(along_k && depth < Depth ? valid_in(at, depth) : vector);
+      if (straddles && !along_k && depth < Depth && !has_line(at, depth)) run = {};
+      if (!at.inside) return;
+      Scalar<T>* to = in_lds(stage, at);
+      if constexpr (wide_in_lds) {
+        store_run<widest_access>(to, run);
+      } else {
+        BL_UNROLL
+        for (int e = 0; e < vector; ++e) to[e * element_stride] = run.get(e);
+      }
+    });
   }
 
  public:
   // `rows` and `depth` are how much of the slab lies inside the matrix.
   BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
-    if (asynchronous && (!MaskRows || rows == Rows) && (!MaskK || depth == Depth)) {
-      start_loads<false>(slab, rows, depth, stage);
+    if constexpr (!along_k) {
+      start_loads<false>(slab.transposed(), depth, rows, stage);
+    } else if (asynchronous && MaskK && depth % vector) {
+      start_loads<asynchronous>(slab, rows, depth, stage);
     } else {
-      start_loads<true>(slab, rows, depth, stage);
+      start_loads<false>(slab, rows, depth, stage);
     }
   }
 
   BL_INLINE void finish(int depth, Scalar<T>* stage) const {
-    if (along_k && MaskK && depth < Depth) {
-      finish_loads<true>(stage);
-    } else {
-      finish_loads<false>(stage);
+    if constexpr (!asynchronous) {
+      // Apart, so that whole slabs do without masks.
+      straddles && MaskK && depth < Depth ? finish_loads(depth, stage) : finish_loads(Depth, stage);
     }
   }
 };

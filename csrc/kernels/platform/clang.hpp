@@ -77,6 +77,11 @@ BL_INLINE void stream_four_words(u32* words, const u32* from) {
   __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
 }
 
+BL_INLINE void load_four_words_if(bool wanted, u32* words, const u32* from) {
+  __builtin_memset(words, 0, 16);
+  if (wanted) stream_four_words(words, from);
+}
+
 // To 16-byte aligned global memory.
 BL_INLINE void store_four_words(u32* to, const u32* words) {
   __builtin_memcpy(__builtin_assume_aligned(to, 16), words, 16);
@@ -93,6 +98,12 @@ BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
   BL_ROLLED
   for (int i = 0; i < Bytes; ++i) ((u8*)to_lds)[i] = i < valid_bytes ? ((const u8*)from)[i] : 0;
 }
+template <int Bytes>
+BL_INLINE void copy_async_if(bool wanted, void* to_lds, const void* from, bool valid) {
+  if (wanted && valid) copy_async<Bytes>(to_lds, from, Bytes);
+  if (wanted && !valid) __builtin_memset(__builtin_assume_aligned(to_lds, Bytes), 0, Bytes);
+}
+BL_INLINE void fetch_into_l2(u64, u32) {}
 BL_INLINE void commit_copies() {}
 template <int StillPending>
 BL_INLINE void await_copies() {}

@@ -116,6 +116,14 @@ BL_INLINE void store_four_words(u32* to, const u32* words) {
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
+// From 16-byte aligned global memory. Unless `wanted`, the words are left undefined, at no cost.
+BL_INLINE void load_four_words_if(bool wanted, u32* words, const u32* from) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0;\n@p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+      : "l"(__cvta_generic_to_global(from)), "r"(int(wanted)));
+}
+
 // From 16-byte aligned global memory that is read only once. The load stays where it is written,
 // well before its use. With ".nc" it could even move above the wait for the previous kernel.
 BL_INLINE void stream_four_words(u32* words, const u32* from) {
@@ -157,6 +165,35 @@ BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
   }
   BL_ROLLED
   for (int i = 0; i < Bytes; ++i) ((u8*)to_lds)[i] = i < valid_bytes ? ((const u8*)from)[i] : 0;
+#endif
+}
+
+// If `wanted`, starts to copy all the Bytes or, unless they are `valid`, to zero them. The masks
+// are the instruction's own: as branches, each would repeat the work on the addresses.
+template <int Bytes>
+BL_INLINE void copy_async_if(bool wanted, void* to_lds, const void* from, bool valid) {
+#if __CUDA_ARCH__ >= 800
+#define BL_COPY_IF(level)                                                                \
+  asm volatile(                                                                          \
+      "{ .reg .pred p, zero; setp.ne.b32 p, %3, 0; setp.eq.b32 zero, %4, 0;\n"           \
+      "@p cp.async." level                                                               \
+      ".shared.global.L2::128B [%0], [%1], %2, zero; }" ::"r"(lds_address(to_lds)),      \
+      "l"(__cvta_generic_to_global(from)), "n"(Bytes), "r"(int(wanted)), "r"(int(valid)) \
+      : "memory")
+  if constexpr (Bytes == 16) {
+    BL_COPY_IF("cg");
+  } else {
+    BL_COPY_IF("ca");
+  }
+#else
+  if (wanted) copy_async<Bytes>(to_lds, from, valid * Bytes);
+#endif
+}
+
+// Asks for global memory to be brought into L2. Both numbers are multiples of 16.
+BL_INLINE void fetch_into_l2(u64 address, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 #endif
 }
 

@@ -1,6 +1,7 @@
 """Launches of gpu/register_tiled.hpp."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from .. import dtypes, launch
 from ..arithmetic import ceil_div, clamp, power_of_two_in, round_up
@@ -15,6 +16,9 @@ from ..problem import WIDEST_ACCESS, Operand, Problem
 #: Each work-item's share of a slab is unrolled.
 MAX_LOADS_PER_THREAD = 256
 MAX_FIXED_STRIDE = 1 << 20
+#: In bytes: about what memory delivers in its latency, and what L2 can hold until it is used.
+FETCH_DISTANCE = 3 << 19
+MAX_FETCHED_ITEM = 4 << 20
 
 
 def _layout(x: Operand, rows: int, cols: int) -> str:
@@ -84,37 +88,96 @@ def stage_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
     return policy.stages * sum(round_up(size, WIDEST_ACCESS) for size in sizes)
 
 
-def finishes_late(p: Problem) -> bool:
-    """Whether the epilogue runs better over staged sums: it reads whole matrices, or is long."""
-    long = p.epilogue.uses_float64 or dtypes.real_part(p.value) == dtypes.float64
-    return any(x.row and x.col for x in p.d) or (long and p.epilogue.cost >= TRANSCENDENTAL_COST)
+def _is_long(p: Problem) -> bool:
+    wide = p.epilogue.uses_float64 or dtypes.real_part(p.value) == dtypes.float64
+    return wide and p.epilogue.cost >= TRANSCENDENTAL_COST
 
 
-def _store(p: Problem, policy: RegisterTilePolicy, device: Device) -> tuple[str, int, int]:
-    """How C is written: the kind of store, the alignment of its rows, and the LDS that it needs."""
+def _whole_matrices(p: Problem) -> list[int]:
+    return [i for i, x in enumerate(p.d) if x.row and x.col]
+
+
+def needs_staging(p: Problem) -> bool:
+    """Whether the epilogue runs better through LDS: it reads whole matrices, or is long."""
+    return bool(_whole_matrices(p)) or _is_long(p)
+
+
+def _lies_like_c(p: Problem, x: Operand) -> bool:
+    """Whether each of its elements is as far past a 16-byte boundary as C's."""
+    c = p.c
+    if (x.dtype, x.row, x.col, x.batch, x.offset) != (c.dtype, c.row, c.col, c.batch, c.offset):
+        return False
+    aligned = x.buffer_alignment == c.buffer_alignment == WIDEST_ACCESS
+    return not p.ragged and (aligned or x.buffer == c.buffer)
+
+
+class Store(NamedTuple):
+    """How C is written."""
+
+    kind: str
+    #: Of each row's start.
+    alignment: int
+    lds_bytes: int = 0
+    #: A D tensor that is copied to C's place in LDS first, and where that place is.
+    staged_d: int = -1
+    offset: int = 0
+
+
+def store(p: Problem, policy: RegisterTilePolicy, device: Device) -> Store:
     c, size = p.c, p.c.size
     vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
     # Where tiles start, and in LDS where rows do, is a multiple of these strides.
     alignment = c.alignment(*c.batch, c.row, policy.tile_n if c.col == 1 else c.col)
     alignment = min(alignment, vector_size)
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
-        return "direct", power_of_two_in(alignment, policy.thread_tile_cols * size), 0
+        return Store("direct", power_of_two_in(alignment, policy.thread_tile_cols * size))
+    whole = _whole_matrices(p)
+    copied = len(whole) == 1 and _lies_like_c(p, p.d[whole[0]]) and not _is_long(p)
     sums_bytes = (
         policy.tile_m * (round_up(policy.tile_n, 16) + 8) * dtypes.sum_type(p.value).itemsize
     )
-    if finishes_late(p) and sums_bytes <= device.lds_bytes:
-        return "sums", alignment, sums_bytes
+    if needs_staging(p) and not copied and sums_bytes <= device.lds_bytes:
+        return Store("sums", alignment, sums_bytes)
+
     known_n = not p.ragged
-    if known_n and c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
-        return "whole", alignment, policy.tile_m * p.n * size + WIDEST_ACCESS
     aligned = known_n and alignment == WIDEST_ACCESS and p.n * size % WIDEST_ACCESS == 0
-    chunks = (ceil_div(policy.tile_n * size, WIDEST_ACCESS) | 1) + (not aligned)
-    lds_bytes = (policy.tile_m * chunks + (not aligned)) * WIDEST_ACCESS
-    return "aligned_rows" if aligned else "rows", alignment, lds_bytes
+    if known_n and c.row == p.n <= policy.tile_n and p.n * size % WIDEST_ACCESS:
+        kind, chunks = "whole", ceil_div(policy.tile_m * p.n * size, WIDEST_ACCESS) + 1
+    elif aligned:
+        kind = "aligned_rows"
+        chunks = policy.tile_m * (ceil_div(policy.tile_n * size, WIDEST_ACCESS) | 1)
+    else:
+        pitch = (ceil_div(policy.tile_n * size, WIDEST_ACCESS) + copied | 1) + 1
+        kind, chunks = "rows", policy.tile_m * pitch + 1
+    tile_bytes, stages = chunks * WIDEST_ACCESS, stage_bytes(p, policy)
+    # With one stage there is room to copy D beside A and B, and little time to hide it otherwise.
+    beside = copied and policy.stages == 1 and stages + tile_bytes <= device.lds_bytes
+    offset = stages * beside
+    return Store(kind, alignment, offset + tile_bytes, whole[0] if copied else -1, offset)
 
 
 def lds_bytes(p: Problem, policy: RegisterTilePolicy, device: Device) -> int:
-    return max(stage_bytes(p, policy), _store(p, policy, device)[2])
+    return max(stage_bytes(p, policy), store(p, policy, device).lds_bytes)
+
+
+def streams(p: Problem) -> list[tuple[int, int]]:
+    """For each tensor that the batch runs through, its lowest byte and an item's bytes; else 0s."""
+    shapes = ((p.m, p.k), (p.k, p.n), (0, 0), *[(p.m, p.n)] * len(p.d))
+    found = []
+    for x, (rows, cols) in zip(p.tensors, shapes, strict=True):
+        reach, step = ((rows - 1) * x.row, (cols - 1) * x.col), x.batch[0]
+        dense = len(p.batch) == 1 and sum(map(abs, reach)) < step <= 2 * rows * cols
+        found.append((sum(min(r, 0) for r in reach) * x.size, step * x.size) if dense else (0, 0))
+    return found if 0 < sum(size for _, size in found) <= MAX_FETCHED_ITEM and not p.ragged else []
+
+
+def _fetch_schedule(p: Problem, tiles: int) -> tuple[int, ...]:
+    """The words for `fetch_ahead`. The last items are left out, since shares are rounded up."""
+    ahead = ceil_div(FETCH_DISTANCE, sum(size for _, size in streams(p)))
+    words = [(p.items - ahead - 2) * tiles]
+    for low, size in streams(p):
+        words += [low + ahead * size, (size << 8) // tiles if size >= 32 else 0]
+    return tuple(words)
 
 
 def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
@@ -137,7 +200,11 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
             )
         accesses.append(braces(along_k=along_k, vector=vector, alignment=alignment))
 
-    store, c_alignment, _ = _store(p, policy, device)
+    stored, tiles = (
+        store(p, policy, device),
+        ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n),
+    )
+    fetches = policy.fetch_ahead and bool(streams(p))
     policy_members = braces(
         tile_m=policy.tile_m,
         tile_n=policy.tile_n,
@@ -157,9 +224,12 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         pad_k=traits.pad_k,
         a=accesses[0],
         b=accesses[1],
-        c_alignment=c_alignment,
-        store=f"gpu::store_{store}",
+        c_alignment=stored.alignment,
+        store=f"gpu::store_{stored.kind}",
         transpose_c=traits.transpose_c,
+        staged_d=stored.staged_d,
+        c_offset=stored.offset,
+        fetch_ahead=fetches,
     )
     fixed = policy.fixed_sizes
     # ptxas refuses matrix instructions under a limit of fewer than about 64 registers.
@@ -170,8 +240,9 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         "gpu/register_tiled.hpp",
         f"gpu::RegisterTiled<P, {atom_type}, gpu::RegisterTilePolicy{policy_members}, "
         f"gpu::TileGemmTraits{traits_members}>",
-        groups=p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n),
+        groups=p.items * tiles,
         threads=policy.threads_per_group,
+        schedule=_fetch_schedule(p, tiles) if fetches else (0,),
         # A lone matrix's M is often a batch size in disguise.
         sizes=("mnk" if p.items > 1 else "nk") if fixed else "",
         strides=tuple(

@@ -127,7 +127,7 @@ def _policy(
         lds_pad_b=_pad(p.b, b_along_k, tile_k if b_along_k else cols.tile, atom),
         lds_a_layout="row" if a_along_k else "col",
         lds_b_layout="col" if b_along_k else "row",
-        stage_c=not direct or register_tiled.finishes_late(p),
+        stage_c=not direct or register_tiled.needs_staging(p),
         **rest,  # type: ignore[arg-type]
     )
 
@@ -262,14 +262,18 @@ def _tilings(
     return [(rows, cols) for _, rows, cols in sorted(ranked)[:SHORTLIST]]
 
 
+def _through_registers(p: Problem) -> bool:
+    operands = ((p.a, p.m, p.k), (p.b, p.k, p.n))
+    return any(x.line_alignment(rows, cols) < 4 for x, rows, cols in operands)
+
+
 def _depths(p: Problem, atom: Atom | None, fitted: bool) -> Iterator[tuple[int, int]]:
     """Pairs of tile_k and stages."""
     unit = max(atom.k if atom else 4, WIDEST_ACCESS // min(p.a.size, p.b.size))
     if fitted and p.k * p.a.size <= 512:
         yield round_up(p.k, unit), 1
     # Loads that pass through registers run one slab ahead, however many stages there are.
-    operands = ((p.a, p.m, p.k), (p.b, p.k, p.n))
-    through_registers = any(x.line_alignment(rows, cols) < 4 for x, rows, cols in operands)
+    through_registers = _through_registers(p)
     # More stages come first, to win where the estimates tie.
     rings = [(128, 2), (64, 2)] if through_registers else [(128, 3), (128, 2), (64, 3)]
     for line_bytes, stages in rings + [(256, 2)] * fitted:
@@ -281,6 +285,9 @@ def _depths(p: Problem, atom: Atom | None, fitted: bool) -> Iterator[tuple[int, 
 def candidates(
     p: Problem, device: Device, fitted: bool, transposed: bool, k_batch: int | None
 ) -> Iterator[Choice]:
+    can_fetch = fitted and device.compute_capability >= 90 and bool(register_tiled.streams(p))
+    # Asynchronous copies round a ring hide memory's latency already.
+    waits_for_loads = _through_registers(p) or register_tiled.needs_staging(p)
     for atom in native_atoms(p, device):
         depths = list(_depths(p, atom, fitted))
         for (rows, cols), (tile_k, stages) in itertools.product(
@@ -291,7 +298,15 @@ def candidates(
             ):
                 continue
             policy = _policy(
-                p, atom, rows, cols, tile_k, stages, fixed_sizes=fitted, transposed=transposed
+                p,
+                atom,
+                rows,
+                cols,
+                tile_k,
+                stages,
+                fixed_sizes=fitted,
+                transposed=transposed,
+                fetch_ahead=can_fetch and (stages == 1 or waits_for_loads),
             )
             group = group_needs(p, policy, device, p.k)
             resident = group.resident(device)
