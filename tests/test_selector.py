@@ -108,10 +108,10 @@ def test_every_choice_fits_its_device(device):
         assert p.flops > 10**12 or program.build(p, choice.policy, choice.k_batch, device).launches
 
 
-@pytest.mark.parametrize("shape", [(97, 97, 97), (3, 700, 5), (300, 280, 33)], ids=str)
+@pytest.mark.parametrize("shape", [(97, 97, 97), (4, 700, 5), (300, 280, 33)], ids=str)
 def test_groups_fetch_nothing_outside_the_arrays(shape):
     m, n, k = shape
-    p = dense_problem(m, n, k, 5000, dtypes.float16)
+    p = dense_problem(5000, m, n, k, dtypes.float16)
     policy = bl.RegisterTilePolicy(32, 32, 8, 2, fetch_ahead=True)
     (launch,) = program.build(p, policy, 1, H100).launches
     fetching, *words = struct.unpack("7q", launch.constants[-7 * 8 :])

@@ -53,6 +53,7 @@ PYBIND11_MODULE(_arrays, module) {
   module.def("types_in", &types_in);
   module.def("survey_numpy", &survey_numpy);
   module.def("survey_exchanged", &survey_exchanged);
+  module.def("survey_cupy", &survey_cupy);
   module.def("survey_facts", &survey_facts);
 
   py::class_<Matrices>(module, "Matrices")

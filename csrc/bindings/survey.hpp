@@ -42,19 +42,6 @@ struct Description {
   }
 };
 
-// A long list's objects, and what they point to, have left the cache.
-inline void fetch_ahead(const py::list& arrays, Index i) {
-  constexpr Index distance = 8, line = 64;
-  if (i + 2 * distance >= Index(arrays.size())) return;
-  __builtin_prefetch(PyList_GET_ITEM(arrays.ptr(), i + 2 * distance));
-#if FETCH
-  PyObject* object = PyList_GET_ITEM(arrays.ptr(), i + distance);
-  if (Py_TYPE(object)->tp_basicsize < Index(sizeof(PyObject) + sizeof(char*))) return;
-  const char* first_member = *reinterpret_cast<char**>(object + 1);
-  for (Index at = 0; at < 3 * line; at += line) __builtin_prefetch(first_member + at);
-#endif
-}
-
 // Returns the matrices, and the first array of each kind.
 py::tuple survey(const py::list& arrays, Word element_bytes, bool strides_in_bytes,
                  const auto& describe) {
@@ -65,7 +52,6 @@ py::tuple survey(const py::list& arrays, Word element_bytes, bool strides_in_byt
   std::vector<Kind> kinds;
   py::list samples;
   for (Index i = 0; i < count; ++i) {
-    fetch_ahead(arrays, i);
     const py::object array = arrays[i];
     Description found;
     describe(array, found);
@@ -115,38 +101,70 @@ inline py::tuple survey_exchanged(const py::list& arrays, Word element_bytes,
   });
 }
 
-// `facts_of` gives an array's address, shape and strides, and then what its kind depends on.
-inline py::tuple survey_facts(const py::list& arrays, Word element_bytes, bool strides_in_bytes,
-                              const py::object& facts_of) {
-  const auto word = [](py::handle x) {
-    const Word value = PyLong_AsLongLong(x.ptr());
-    if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
-    return value;
+inline Word word_in(py::handle number) {
+  const Word value = PyLong_AsLongLong(number.ptr());
+  if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
+  return value;
+}
+
+inline py::handle item_of(py::handle tuple, Word i) {
+  PyObject* item = PyTuple_GetItem(tuple.ptr(), i);
+  if (!item) throw py::error_already_set();
+  return item;
+}
+
+// Where in `seen` the first that is alike stands. If none does, `x` is added.
+inline Word number_in(std::vector<py::object>& seen, const py::object& x, const auto& is_alike) {
+  const Word number = std::ranges::find_if(seen, is_alike) - seen.begin();
+  if (number == Word(seen.size())) seen.push_back(x);
+  return number;
+}
+
+// Each tuple that CuPy makes costs more than all the rest, so plain strides are not asked for.
+inline py::tuple survey_cupy(const py::list& arrays, Word element_bytes) {
+  const auto getter = [](const char* text) {
+    return [name = checked(PyUnicode_InternFromString(text))](py::handle x) {
+      return checked(PyObject_GetAttr(x.ptr(), name.ptr()));
+    };
   };
-  const auto item = [](const py::tuple& x, Word i) {
-    PyObject* found = PyTuple_GetItem(x.ptr(), i);
-    if (!found) throw py::error_already_set();
-    return py::handle(found);
-  };
-  std::vector<py::tuple> seen;
-  return survey(arrays, element_bytes, strides_in_bytes,
-                [&](const py::object& array, Description& found) {
-                  const py::tuple facts = checked(PyObject_CallOneArg(facts_of.ptr(), array.ptr()));
-                  const py::tuple shape = py::reinterpret_borrow<py::object>(item(facts, 1));
-                  const py::tuple strides = py::reinterpret_borrow<py::object>(item(facts, 2));
-                  found.matrix.address = word(item(facts, 0));
-                  found.take_axes(
-                      shape.size(), [&](Word axis) { return word(item(shape, axis)); },
-                      [&](Word axis) { return word(item(strides, axis)); });
-                  const auto is_alike = [&](const py::tuple& other) {
-                    for (std::size_t i = 3; i < facts.size(); ++i) {
-                      if (!item(facts, i).equal(item(other, i))) return false;
-                    }
-                    return true;
-                  };
-                  found.kind.flags = std::ranges::find_if(seen, is_alike) - seen.begin();
-                  if (found.kind.flags == Word(seen.size())) seen.push_back(facts);
-                });
+  const auto data = getter("data"), ptr = getter("ptr"), device_id = getter("device_id");
+  const auto dtype = getter("dtype"), shape = getter("shape"), strides = getter("strides");
+  const auto is_plain = getter("_c_contiguous");
+  std::vector<py::object> types;
+  return survey(arrays, element_bytes, true, [&](const py::object& array, Description& found) {
+    const py::object memory = data(array), type = dtype(array), sizes = shape(array);
+    found.matrix.address = word_in(ptr(memory)), found.kind.device = word_in(device_id(memory));
+    found.kind.element_type =
+        number_in(types, type, [&](const py::object& x) { return x.equal(type); });
+    const py::object steps = is_plain(array).ptr() == Py_True ? py::object() : strides(array);
+    const Word rank = py::len(sizes);
+    found.take_axes(
+        rank, [&](Word axis) { return word_in(item_of(sizes, axis)); },
+        [&](Word axis) {
+          if (steps) return word_in(item_of(steps, axis));
+          return element_bytes * (axis + 1 < rank ? found.matrix.cols : 1);
+        });
+  });
+}
+
+// `facts_of` gives an array's address, shape, strides in elements, and what its kind depends on.
+inline py::tuple survey_facts(const py::list& arrays, Word element_bytes,
+                              const py::function& facts_of) {
+  std::vector<py::object> kinds;
+  return survey(arrays, element_bytes, false, [&](const py::object& array, Description& found) {
+    const py::object facts = facts_of(array);
+    const py::handle shape = item_of(facts, 1), strides = item_of(facts, 2);
+    found.matrix.address = word_in(item_of(facts, 0));
+    found.take_axes(
+        py::len(shape), [&](Word axis) { return word_in(item_of(shape, axis)); },
+        [&](Word axis) { return word_in(item_of(strides, axis)); });
+    found.kind.flags = number_in(kinds, facts, [&](const py::object& other) {
+      for (std::size_t i = 3; i < py::len(facts); ++i) {
+        if (!item_of(facts, i).equal(item_of(other, i))) return false;
+      }
+      return true;
+    });
+  });
 }
 
 }  // namespace lists

@@ -1,14 +1,13 @@
 """CuPy arrays on NVIDIA and AMD GPUs."""
 
 from collections.abc import Hashable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import cupy
 import numpy as np
 
 from .. import dtypes
-from .._arrays import survey_facts
+from .._arrays import survey_cupy
 from ..backends import Queue, StreamQueue
 from ..layout import Layout
 from . import Allocator, Survey, element_strides, one_place
@@ -53,8 +52,7 @@ def finish(result: Any, given: bool) -> Any:
 
 
 def survey(arrays: list[Any]) -> Survey:
-    facts = attrgetter("data.ptr", "shape", "strides", "dtype", "data.device_id")
-    return survey_facts(arrays, arrays[0].itemsize, True, facts)
+    return survey_cupy(arrays, arrays[0].itemsize)
 
 
 def unstack(array: Any) -> Sequence[Any]:

@@ -84,7 +84,7 @@ def finish(result: Any, given: bool) -> Any:
 
 def survey(arrays: list[Any]) -> Survey:
     facts = attrgetter("_pointer", "shape", "strides", "dtype", "sycl_queue", "flags.writable")
-    return survey_facts(list(map(_usm, arrays)), arrays[0].itemsize, False, facts)
+    return survey_facts(list(map(_usm, arrays)), arrays[0].itemsize, facts)
 
 
 def unstack(array: Any) -> Sequence[Any]:

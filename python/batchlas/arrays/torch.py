@@ -122,7 +122,7 @@ def survey(arrays: list[Any]) -> Survey:
     try:
         if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):  # from PyTorch 2.10 on
             return survey_exchanged(arrays, arrays[0].itemsize, exchange, tests)
-        return survey_facts(arrays, arrays[0].itemsize, False, facts)
+        return survey_facts(arrays, arrays[0].itemsize, facts)
     except (BufferError, RuntimeError) as error:
         raise _without_storage(error) from None
 
