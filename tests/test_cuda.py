@@ -36,6 +36,18 @@ def test_warpgroup_epilogue(hopper):
     np.testing.assert_allclose(c, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("policy", POLICIES[::3] + POLICIES[1:2], ids=str)
+def test_warpgroups_add_a_matrix_of_the_outputs_type(hopper, torch, policy):
+    a, b, d = (
+        torch.randint(-2, 3, (40, *shape), device="cuda").half()
+        for shape in ((328, 136), (136, 520), (328, 520))
+    )
+    bias = d[0, 0].clone()
+    added = bl.matmul(a, b, epilogue=lambda x, y, z: x + y - z, args=(bias, d), policy=policy)
+    assert torch.equal(added, a @ b + bias - d)
+    assert torch.equal(a @ b + 2 * d, bl.gemm(a, b, d, beta=2, policy=policy))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8", "float32", "float64"])
 @pytest.mark.parametrize("a_layout", ["dense", "transposed"])
 @pytest.mark.parametrize("b_layout", ["dense", "transposed"])

@@ -133,6 +133,21 @@ class Problem:
         return any(x.buffer == self.c.buffer for x in self.d)
 
     @property
+    def whole_d(self) -> list[int]:
+        """The D tensors that have an element for each output of a matrix."""
+        return [i for i, x in enumerate(self.d) if x.row and x.col]
+
+    @property
+    def d_like_c(self) -> int:
+        """The only one of those, if it has C's type, strides and alignment; else -1."""
+        if len(self.whole_d) != 1 or self.ragged:
+            return -1
+        x, c = self.d[self.whole_d[0]], self.c
+        aligned = x.buffer == c.buffer or c.buffer_alignment == WIDEST_ACCESS
+        alike = replace(x, buffer=c.buffer, conjugate=c.conjugate) == c
+        return self.whole_d[0] if aligned and alike else -1
+
+    @property
     def items(self) -> int:
         return math.prod(self.batch)
 

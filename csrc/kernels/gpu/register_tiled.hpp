@@ -38,6 +38,7 @@ struct TileGemmTraits {
   int staged_d;  // a D tensor that lies as C does, and is copied to C's place in LDS; or -1
   int c_offset;  // of that place, in bytes: 0, or past the stages
   bool fetch_ahead;
+  bool skip_m, skip_n;  // a wave leaves out its last atoms if they lie outside C
 };
 
 // One operand in LDS, as Rows (along M or N) by K, and how it is dealt out to Waves waves.
@@ -57,6 +58,15 @@ struct StagedOperand {
   BL_INLINE static int wave_start(int wave) { return wave * turn * AtomRows; }
   BL_INLINE static int atom_start(int atom) {
     return (atom / turn * Waves * turn + atom % turn) * AtomRows;
+  }
+
+  // Calls go(count of atoms), without the wave's last if it starts past `rows`.
+  template <bool MaySkip>
+  BL_INLINE static void with_live_atoms(int wave, int rows, const auto& go) {
+    if constexpr (MaySkip) {
+      if (wave_start(wave) + atom_start(atoms - 1) >= rows) return go(Int<atoms - 1>{});
+    }
+    go(Int<atoms>{});
   }
 
   template <class Atom, class Fragment>
@@ -144,18 +154,19 @@ struct RegisterTiled {
     return {int(lane), int(wave / waves_n), int(wave % waves_n)};
   }
 
-  // One atom's depth of a staged slab.
+  // One atom's depth of a staged slab, for the first Down by Across of the wave's atoms.
+  template <int Down, int Across>
   BL_INLINE static void multiply_step(Sums& sums, int stage, int k) {
     const auto [lane, wave_row, wave_col] = my_place();
     typename Atom::A a[atoms_m][parts];
     typename Atom::B b[atoms_n][parts];
     BL_UNROLL
-    for (int i = 0; i < atoms_m; ++i) {
+    for (int i = 0; i < Down; ++i) {
       A::template load<Atom>(a[i], stage_a(stage), wave_row, i, k, lane,
                              [](int l, int e) BL_LAMBDA { return Atom::a(l, e); });
     }
     BL_UNROLL
-    for (int j = 0; j < atoms_n; ++j) {
+    for (int j = 0; j < Across; ++j) {
       B::template load<Atom>(b[j], stage_b(stage), wave_col, j, k, lane,
                              [](int l, int e) BL_LAMBDA { return Atom::b(l, e); });
     }
@@ -164,26 +175,26 @@ struct RegisterTiled {
     for (int product = 0; product < parts * parts; ++product) {
       const int a_part = product / 2, b_part = product % 2;
       BL_UNROLL
-      for (int j = 0; j < atoms_n; ++j) {
+      for (int j = 0; j < Across; ++j) {
         auto factor = b[j][b_part];
         if constexpr (parts == 2) {
           BL_UNROLL
           for (auto& x : factor.words) x.v = product == 3 ? -x.v : x.v;
         }
         BL_UNROLL
-        for (int i = 0; i < atoms_m; ++i)
-          Atom::run(sums[i][j][a_part ^ b_part], a[i][a_part], factor);
+        for (int i = 0; i < Down; ++i) Atom::run(sums[i][j][a_part ^ b_part], a[i][a_part], factor);
       }
     }
   }
 
   // Past `depth` the slab is zero, so a few steps too many do no harm.
-  BL_INLINE static void multiply_slab(Sums& sums, int stage, int depth) {
+  template <int Down, int Across>
+  BL_INLINE static void multiply_steps(Sums& sums, int stage, int depth) {
     constexpr int together = most(Atom::k, power_of_two_in(tile_k | Policy.unroll_k, 4));
     constexpr int unroll = ceil_div(Policy.unroll_k, together);
     const auto steps = [&](int k) BL_LAMBDA {
       BL_UNROLL
-      for (int i = 0; i < together; i += Atom::k) multiply_step(sums, stage, k + i);
+      for (int i = 0; i < together; i += Atom::k) multiply_step<Down, Across>(sums, stage, k + i);
     };
     if (!Traits.pad_k || depth > tile_k - together) {
 #pragma unroll unroll
@@ -192,6 +203,17 @@ struct RegisterTiled {
       BL_ROLLED
       for (int k = 0; k < depth; k += together) steps(k);
     }
+  }
+
+  BL_INLINE static void multiply_slab(Sums& sums, int stage, int rows, int cols, int depth) {
+    const Place place = my_place();
+    A::template with_live_atoms<Traits.skip_m>(
+        place.wave_row, rows, [&]<int Down>(Int<Down>) BL_LAMBDA {
+          B::template with_live_atoms<Traits.skip_n>(
+              place.wave_col, cols, [&]<int Across>(Int<Across>) BL_LAMBDA {
+                multiply_steps<Down, Across>(sums, stage, depth);
+              });
+        });
   }
 
   BL_INLINE static void multiply(Sums& sums, Matrix<TypeA> a, Matrix<TypeB> b, int rows, int cols,
@@ -213,7 +235,7 @@ struct RegisterTiled {
           load_a.finish(depth, stage_a(stage));
           load_b.finish(depth, stage_b(stage));
         },
-        [&](int depth, int stage) BL_LAMBDA { multiply_slab(sums, stage, depth); });
+        [&](int depth, int stage) BL_LAMBDA { multiply_slab(sums, stage, rows, cols, depth); });
   }
 
   // Calls visit(row, col, place in `target`, sum_at) for each of this work-item's runs of sums in

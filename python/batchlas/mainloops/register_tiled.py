@@ -88,27 +88,27 @@ def stage_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
     return policy.stages * sum(round_up(size, WIDEST_ACCESS) for size in sizes)
 
 
+def skips(p: Problem, policy: RegisterTilePolicy) -> tuple[bool, bool]:
+    """Whether waves leave out atoms past M, and past N. It pays where arithmetic is slow."""
+    atom = ATOMS[policy.atom] if policy.atom else None
+    if not (atom and atom.input == dtypes.float64 and policy.fixed_sizes):
+        return False, False
+    # Of many tiles, the last matters too little to be worth another kernel.
+    m, n = (
+        -size % tile >= unit and size < 8 * tile
+        for size, tile, unit in ((p.m, policy.tile_m, atom.m), (p.n, policy.tile_n, atom.n))
+    )
+    return m, n
+
+
 def _is_long(p: Problem) -> bool:
     wide = p.epilogue.uses_float64 or dtypes.real_part(p.value) == dtypes.float64
     return wide and p.epilogue.cost >= TRANSCENDENTAL_COST
 
 
-def _whole_matrices(p: Problem) -> list[int]:
-    return [i for i, x in enumerate(p.d) if x.row and x.col]
-
-
 def needs_staging(p: Problem) -> bool:
     """Whether the epilogue runs better through LDS: it reads whole matrices, or is long."""
-    return bool(_whole_matrices(p)) or _is_long(p)
-
-
-def _lies_like_c(p: Problem, x: Operand) -> bool:
-    """Whether each of its elements is as far past a 16-byte boundary as C's."""
-    c = p.c
-    if (x.dtype, x.row, x.col, x.batch, x.offset) != (c.dtype, c.row, c.col, c.batch, c.offset):
-        return False
-    aligned = x.buffer_alignment == c.buffer_alignment == WIDEST_ACCESS
-    return not p.ragged and (aligned or x.buffer == c.buffer)
+    return bool(p.whole_d) or _is_long(p)
 
 
 class Store(NamedTuple):
@@ -131,8 +131,8 @@ def store(p: Problem, policy: RegisterTilePolicy, device: Device) -> Store:
     alignment = min(alignment, vector_size)
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
         return Store("direct", power_of_two_in(alignment, policy.thread_tile_cols * size))
-    whole = _whole_matrices(p)
-    copied = len(whole) == 1 and _lies_like_c(p, p.d[whole[0]]) and not _is_long(p)
+    staged_d = -1 if _is_long(p) else p.d_like_c
+    copied = staged_d >= 0
     sums_bytes = (
         policy.tile_m * (round_up(policy.tile_n, 16) + 8) * dtypes.sum_type(p.value).itemsize
     )
@@ -153,7 +153,7 @@ def store(p: Problem, policy: RegisterTilePolicy, device: Device) -> Store:
     # With one stage there is room to copy D beside A and B, and little time to hide it otherwise.
     beside = copied and policy.stages == 1 and stages + tile_bytes <= device.lds_bytes
     offset = stages * beside
-    return Store(kind, alignment, offset + tile_bytes, whole[0] if copied else -1, offset)
+    return Store(kind, alignment, offset + tile_bytes, staged_d, offset)
 
 
 def lds_bytes(p: Problem, policy: RegisterTilePolicy, device: Device) -> int:
@@ -204,6 +204,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         store(p, policy, device),
         ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n),
     )
+    skip_m, skip_n = skips(p, policy)
     fetches = policy.fetch_ahead and bool(streams(p))
     policy_members = braces(
         tile_m=policy.tile_m,
@@ -230,6 +231,8 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         staged_d=stored.staged_d,
         c_offset=stored.offset,
         fetch_ahead=fetches,
+        skip_m=skip_m,
+        skip_n=skip_n,
     )
     fixed = policy.fixed_sizes
     # ptxas refuses matrix instructions under a limit of fewer than about 64 registers.

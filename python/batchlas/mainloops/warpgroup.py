@@ -70,11 +70,14 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         cluster=policy.cluster,
         a_along_k=p.a.by_rows(p.m, p.k),
         b_along_k=not p.b.by_rows(p.k, p.n),
+        staged_d=p.d_like_c,
     )
     clusters = min(
         cluster_tiles(p, policy), device.units * policy.resident_groups // policy.cluster
     )
-    shapes = ((p.m, p.k), (p.k, p.n), (p.m, p.n))
+    shapes = {0: (p.m, p.k), 1: (p.k, p.n), 2: (p.m, p.n)}
+    if p.d_like_c >= 0:
+        shapes[3 + p.d_like_c] = p.m, p.n
     return launch.build(
         p,
         device,
@@ -87,5 +90,5 @@ def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:
         wave_size=32,
         resident_groups=policy.resident_groups,
         cluster=policy.cluster,
-        tensor_maps=tuple(tensor_map(p, i, *shape) for i, shape in enumerate(shapes)),
+        tensor_maps=tuple(tensor_map(p, i, *shape) for i, shape in shapes.items()),
     )

@@ -13,6 +13,8 @@ from .choice import Choice
 TRIVIAL_CYCLES = 12_000
 #: A batch of so many repays a kernel with its sizes compiled in. Fewer share a few kernels.
 ITEMS_THAT_REPAY = 64
+#: So much traffic, or arithmetic that takes as long, repays tiles that are shaped to the sizes.
+BYTES_THAT_REPAY = 100e6
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
@@ -34,7 +36,8 @@ def candidates(p: Problem, device: Device, k_batch: int | None = None) -> Iterat
         # The other kernels write along C's rows, and seldom gain from a transpose that breaks them.
         if transposed and q.c.col != 1 and upright.c.col == 1:
             continue
-        yield from gpu_tiled.candidates(q, device, fitted, transposed, k_batch)
+        shaped = fitted or max(q.flops / 20, q.bytes_moved) >= BYTES_THAT_REPAY
+        yield from gpu_tiled.candidates(q, device, shaped, fitted, transposed, k_batch)
         if k_batch in (None, 1):
             yield from gpu_warpgroup.candidates(q, device, transposed)
         if fitted:

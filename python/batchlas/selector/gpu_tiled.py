@@ -75,8 +75,8 @@ def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
 
 
 @functools.lru_cache(1024)
-def _sides(size: int, atom_size: int, fitted: bool) -> list[Side]:
-    """Cuts that waste little on `size`. Unless `fitted`, they are powers of two."""
+def _sides(size: int, atom_size: int, shaped: bool) -> list[Side]:
+    """Cuts that waste little on `size`. Unless `shaped`, they are powers of two."""
     plain = atom_size == 1
     if plain:
         waves, atoms = range(1, 33), [1, 2, 4, 8]
@@ -84,7 +84,7 @@ def _sides(size: int, atom_size: int, fitted: bool) -> list[Side]:
         waves, atoms = range(1, 9), list(range(1, 80 // atom_size + 1))
     sides = [Side(w * a * atom_size, w, a) for w in waves for a in atoms]
     sides = [x for x in sides if min(size, 8) <= x.tile <= 256 and x.tile % 4 == 0]
-    if not fitted:
+    if not shaped:
         sides = [x for x in sides if x.tile == next_power_of_two(x.tile)]
     least = min(round_up(size, x.tile) for x in sides)
     kept = [x for x in sides if round_up(size, x.tile) <= max(1.3 * least, least + atom_size)]
@@ -235,7 +235,7 @@ def general(p: Problem, device: Device, slices: int, reason: str) -> Choice:
 
 
 def _tilings(
-    p: Problem, device: Device, atom: Atom | None, fitted: bool
+    p: Problem, device: Device, atom: Atom | None, shaped: bool
 ) -> list[tuple[Side, Side]]:
     """The most promising pairs of cuts, by padded arithmetic, LDS reads and traffic."""
     m, n, lanes = (atom.m, atom.n, atom.lanes) if atom else (1, 1, 1)
@@ -243,7 +243,7 @@ def _tilings(
     sum_bytes = accumulator or dtypes.accumulator(p.value).itemsize
     rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
     ranked = []
-    for rows, cols in itertools.product(_sides(p.m, m, fitted), _sides(p.n, n, fitted)):
+    for rows, cols in itertools.product(_sides(p.m, m, shaped), _sides(p.n, n, shaped)):
         threads = rows.waves * cols.waves * lanes
         sum_registers = rows.tile * cols.tile * sum_bytes // threads // 4
         if not 24 <= threads <= min(512, device.max_group_size):
@@ -267,31 +267,31 @@ def _through_registers(p: Problem) -> bool:
     return any(x.line_alignment(rows, cols) < 4 for x, rows, cols in operands)
 
 
-def _depths(p: Problem, atom: Atom | None, fitted: bool) -> Iterator[tuple[int, int]]:
+def _depths(p: Problem, atom: Atom | None, shaped: bool) -> Iterator[tuple[int, int]]:
     """Pairs of tile_k and stages."""
     unit = max(atom.k if atom else 4, WIDEST_ACCESS // min(p.a.size, p.b.size))
-    if fitted and p.k * p.a.size <= 512:
+    if shaped and p.k * p.a.size <= 1024:
         yield round_up(p.k, unit), 1
     # Loads that pass through registers run one slab ahead, however many stages there are.
     through_registers = _through_registers(p)
     # More stages come first, to win where the estimates tie.
     rings = [(128, 2), (64, 2)] if through_registers else [(128, 3), (128, 2), (64, 3)]
-    for line_bytes, stages in rings + [(256, 2)] * fitted:
+    for line_bytes, stages in rings + [(256, 2)] * shaped:
         tile_k = round_up(line_bytes // min(p.a.size, 8), unit)
-        if ceil_div(p.k, tile_k) >= stages or (not fitted and line_bytes == 64):
+        if ceil_div(p.k, tile_k) >= stages or (not shaped and line_bytes == 64):
             yield tile_k, stages
 
 
 def candidates(
-    p: Problem, device: Device, fitted: bool, transposed: bool, k_batch: int | None
+    p: Problem, device: Device, shaped: bool, fixed: bool, transposed: bool, k_batch: int | None
 ) -> Iterator[Choice]:
-    can_fetch = fitted and device.compute_capability >= 90 and bool(register_tiled.streams(p))
+    can_fetch = shaped and device.compute_capability >= 90 and bool(register_tiled.streams(p))
     # Asynchronous copies round a ring hide memory's latency already.
     waits_for_loads = _through_registers(p) or register_tiled.needs_staging(p)
     for atom in native_atoms(p, device):
-        depths = list(_depths(p, atom, fitted))
+        depths = list(_depths(p, atom, shaped))
         for (rows, cols), (tile_k, stages) in itertools.product(
-            _tilings(p, device, atom, fitted), depths
+            _tilings(p, device, atom, shaped), depths
         ):
             if min(rows.tile, cols.tile) * tile_k < rows.waves * cols.waves * (
                 atom.lanes if atom else 1
@@ -304,7 +304,7 @@ def candidates(
                 cols,
                 tile_k,
                 stages,
-                fixed_sizes=fitted,
+                fixed_sizes=fixed,
                 transposed=transposed,
                 fetch_ahead=can_fetch and (stages == 1 or waits_for_loads),
             )

@@ -49,13 +49,13 @@ def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
     if small:
         # Many of a list's products are well below its typical size, and waste less of a low tile.
         p = replace(p, m=min(p.m, SMALL_SIZE // 2), k=min(p.k, 128 // p.a.size))
-    for choice in gpu_tiled.candidates(p, device, small, False, k_batch):
+    for choice in gpu_tiled.candidates(p, device, small, False, False, k_batch):
         policy = choice.policy
         assert isinstance(policy, RegisterTilePolicy)
         if small and policy.stages > 1:
             continue
         # Rows this short have more loose ends than wide stores.
-        policy = replace(policy, fixed_sizes=False, stage_c=policy.stage_c and not small)
+        policy = replace(policy, stage_c=policy.stage_c and not small)
         yield gpu.finished(p, device, replace(choice, policy=policy))
     yield from gpu_dot.whole_group(p, device, k_batch)
     yield gpu_tiled.general(p, device, k_batch or 1, "the kernel for any shape")
