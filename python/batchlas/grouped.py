@@ -84,7 +84,7 @@ def grouped_matmul(
     precision: str | None = None,
     policy: Policy | None = None,
 ) -> Any:
-    """Products of different sizes, in one launch.
+    """Products of different sizes, in one launch, or two with split-K.
 
     Given two lists of matrices, it returns the list of their products. An epilogue's argument may
     then be a list too, with an array for each product.
