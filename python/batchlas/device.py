@@ -25,6 +25,8 @@ class Device:
     vector_bytes: int = 16
     #: A CPU's flags, as Linux names them.
     features: frozenset[str] = frozenset()
+    #: What a GPU's memory delivers to each unit in a cycle, at peak. Unknown, it is an H100's.
+    memory_bytes_per_cycle: int = 13
 
     @property
     def is_cpu(self) -> bool:

@@ -112,6 +112,8 @@ class _Gpu:
     def __init__(self, ordinal: int) -> None:
         card = core.Device(ordinal)
         properties = card.properties
+        bandwidth = 2 * properties.memory_clock_rate * properties.global_memory_bus_width / 8
+        cycles = properties.clock_rate * properties.multiprocessor_count
         self.device = Device(
             name=card.name,
             arch=f"sm_{card.arch}",
@@ -120,6 +122,7 @@ class _Gpu:
             max_group_size=properties.max_threads_per_block,
             lds_bytes=properties.max_shared_memory_per_block_optin,
             l2_bytes=properties.l2_cache_size,
+            memory_bytes_per_cycle=max(round(bandwidth / cycles), 1),
         )
         if self.device.compute_capability < OLDEST_ARCHITECTURE:
             raise RuntimeError(f"{card.name} is {self.device.arch}; batchlas needs sm_75 or newer")

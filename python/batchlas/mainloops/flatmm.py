@@ -122,7 +122,7 @@ def shape(p: Problem, policy: FlatmmPolicy, device: Device) -> Shape:
     slab_steps = ceil_div(block_k, waves_k * step)
     block_k = slab_steps * waves_k * step
     # Rows are padded by what neighbouring lanes read of one: four pieces on NVIDIA, else one.
-    pad = 32 if atom and atom.since else WIDEST_ACCESS // p.a.size
+    pad = min(32, 64 // p.a.size) if atom and atom.since else WIDEST_ACCESS // p.a.size
     a_pitch = (ceil_div(block_k, pad) | 1) * pad
     sums = staged_bytes(p, block_m, waves_n * policy.warp_tile[1], waves_k)
     lds_bytes = max(policy.stages * block_m * a_pitch * p.a.size, sums)

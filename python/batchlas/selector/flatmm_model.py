@@ -16,15 +16,19 @@ from ..problem import WIDEST_ACCESS, Problem
 from . import gpu_model
 from .gpu_model import norm
 
-#: What one compute unit takes from memory and from L2, and what it issues, in one cycle.
-DRAM_BYTES = 16.0
+#: Memory's rate for a stream of reads, against the dense model's.
+MEMORY_SHARE = 1.15
+#: What one compute unit takes from L2, and what it issues, in one cycle.
 L2_BYTES = 93.0
 INSTRUCTIONS = 3.4
 #: Multiply-adds of wgmma in one cycle, and the rows that it takes as long for as for fewer.
 WGMMA_RATE = 3200.0
 WGMMA_ROWS = 98.0
-#: Other matrix instructions, against the dense model's rate.
+#: Other matrix instructions, and those in float64, against the dense model's rate.
 ATOM_SHARE = 1.6
+FLOAT64_ATOM_SHARE = 0.9
+#: The share of their rate that plain multiply-adds reach, with each value of A read from LDS.
+PLAIN_SHARE = 1.0
 #: Instructions for a wave to widen 32 weights, to pass one slab or turn, and to copy 16 bytes of A
 #: a lane: directly, or through registers.
 WIDENING_COST = 1.5
@@ -73,8 +77,16 @@ def _registers(p: Problem, policy: FlatmmPolicy, device: Device, s: flatmm.Shape
     scaled = packing.scale_dtype is not None
     # One step of one panel, as loaded and as taken, and then as one block of operands.
     loaded = (STEP_BYTES * copies + 8 * packing.scale_row_bytes) // 4 // s.lanes
-    widened = (input_size * 8 != packing.bits) * 32 * PANEL * input_size // 4 * copies // s.lanes
-    registers = 52 + (3 + 2 * scaled) * rows * cols // s.lanes // 2
+    widened = (
+        (input_size * 8 != packing.bits)
+        * min(32, packing.step)
+        * PANEL
+        * input_size
+        // 4
+        * copies
+        // s.lanes
+    )
+    registers = 52 + (3 + 2 * scaled + 2 * (input_size == 8)) * rows * cols // s.lanes // 2
     registers += cols // PANEL * (2 * policy.steps_ahead * loaded + widened)
     # AMD's compiler reads all of a block's A from LDS before it multiplies any.
     registers += device.is_amd * rows * 32 * input_size // 4 * (copies if atom else 4) // s.lanes
@@ -102,11 +114,10 @@ def _streaming(p: Problem, policy: FlatmmPolicy, device: Device) -> Needs:
     instructions = products / (atom.m * atom.n * atom.k if atom else 32) + _scaling(p, products)
     instructions += weights * (widened * WIDENING_COST + bits / 24) / 32 + waves * SLAB_COST
     instructions += (a_reads + a_bytes * (COPY_COST if aligned else UNALIGNED_COPY_COST)) / 512
-    rate = (
-        ATOM_SHARE * gpu_model.atom_rate(atom, device)
-        if atom
-        else gpu_model.fma_rate(p.value, device)
-    )
+    rate = PLAIN_SHARE * gpu_model.fma_rate(p.value, device)
+    if atom:
+        share = FLOAT64_ATOM_SHARE if atom.input.itemsize == 8 else ATOM_SHARE
+        rate = share * gpu_model.atom_rate(atom, device)
     busy = norm(
         OVERLAP,
         products / rate,
@@ -160,7 +171,7 @@ def cycles(p: Problem, device: Device, group: Needs, slices: int) -> float:
         )
 
     rounds, rest = divmod(on_busiest, together)
-    memory = p.bytes_moved / device.units / DRAM_BYTES
+    memory = p.bytes_moved / device.units / (MEMORY_SHARE * gpu_model.memory_rate(device))
     memory *= (on_busiest * device.units / groups) ** IMBALANCE
     total = norm(OVERLAP, memory, rounds * one_round(together) + (rest > 0) * one_round(rest))
     total += ends + together * group.busy

@@ -8,6 +8,7 @@ from ..policy import RegisterTilePolicy
 from ..problem import Problem
 from . import gpu_dot, gpu_small, gpu_tiled, gpu_warpgroup
 from .choice import Choice
+from .gpu_tiled_model import group_needs
 
 #: A kernel that is done in so many cycles is hidden behind the time it takes to launch one.
 TRIVIAL_CYCLES = 12_000
@@ -50,5 +51,5 @@ def finished(p: Problem, device: Device, choice: Choice) -> Choice:
     policy = choice.policy
     if not isinstance(policy, RegisterTilePolicy):
         return choice
-    group = gpu_tiled.group_needs(p.oriented(policy.transposed), policy, device, p.k)
+    group = group_needs(p.oriented(policy.transposed), policy, device, p.k)
     return replace(choice, policy=replace(policy, resident_groups=group.resident(device)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..arithmetic import ceil_div, clamp, next_power_of_two, round_up
+from ..atoms import ATOMS, Atom, natives
 from ..device import Device
 from ..mainloops import flatmm, warpgroup_flatmm
 from ..packing import PANEL
@@ -17,8 +18,15 @@ from .choice import Choice
 STAGE_BYTES = range(12_000, 42_000)
 
 
-def _streaming(p: Problem, device: Device) -> Iterator[FlatmmPolicy]:
-    atom, step = flatmm.own_atom(p, device), flatmm.packing_of(p).step
+def _atoms(p: Problem, device: Device) -> list[Atom | None]:
+    """Where float64 instructions are as fast as float32 multiply-adds, they need less feeding."""
+    own, wide = flatmm.own_atom(p, device), ATOMS["mma_m16n8k4_f64"]
+    fast = gpu_model.has_fast_float64(device) and wide in natives(p, device)
+    return [own, wide] if own is None and fast and p.m >= wide.n else [own]
+
+
+def _streaming(p: Problem, device: Device, atom: Atom | None) -> Iterator[FlatmmPolicy]:
+    step = flatmm.packing_of(p).step
     fewest, most = (atom.n, 64) if atom else (1, 16)
     # Blocks are wide to share A. Once that is an eighth of the traffic, narrow ones overlap better.
     column_bits = p.sums * flatmm.packing_of(p).bits
@@ -84,7 +92,8 @@ def _slice_counts(p: Problem, device: Device, tiles: int, depth: int) -> set[int
 def candidates(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice]:
     p = replace(p, m=min(next_power_of_two(p.m), round_up(p.m, 128)))
     policies: list[FlatmmPolicy | WarpgroupFlatmmPolicy]
-    policies = [*_through_lds(p, device), *_streaming(p, device)]
+    policies = [*_through_lds(p, device)]
+    policies += [x for atom in _atoms(p, device) for x in _streaming(p, device, atom)]
     for policy in policies:
         rows, cols, depth = policy.block
         tiles = p.items * ceil_div(p.m, rows) * ceil_div(p.n, cols)

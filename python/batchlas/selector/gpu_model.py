@@ -14,24 +14,27 @@ from ..device import Device
 from ..dtypes import DType
 from ..problem import Problem
 
+#: Of memory's peak, in cycles of the clock that a busy GPU keeps.
+MEMORY_SHARE = 1.07
 #: What one compute unit moves or issues in one cycle.
-DRAM_BYTES = 14.0
-L2_BYTES = 23.0
+L2_BYTES = 34.0
 LDS_BYTES = 128.0
-INSTRUCTIONS = 2.5
+INSTRUCTIONS = 4.0
 #: Multiply-adds of mma.sync in one cycle, times the bytes of one operand.
 MMA_BYTES = 1600.0
 #: The share of their peak that float32 multiply-adds reach.
 FMA_SHARE = 0.94
 MEMORY_LATENCY = 1000.0
 #: Between two groups' starts on one unit.
-GROUP_START = 260.0
+GROUP_START = 140.0
 LAUNCH = 4000.0
 #: A wave on its own issues an instruction once in so many cycles.
-LONE_WAVE_CYCLES = 1.2
-#: The orders of the norms that combine busy resources, and throughput with latency.
-OVERLAP = 6.7
-HIDING = 1.1
+LONE_WAVE_CYCLES = 2.9
+#: The orders of the norms that combine a unit's busy resources, those of one group alone, and
+#: throughput with latency.
+OVERLAP = 3.4
+OWN_OVERLAP = 2.1
+HIDING = 2.6
 MAX_RESIDENT_GROUPS = 32
 
 
@@ -97,26 +100,29 @@ def norm(order: float, *times: float) -> float:
     return float(sum(time**order for time in times) ** (1 / order))
 
 
-def overlapped(*times: float) -> float:
-    return norm(OVERLAP, *times)
+def memory_rate(device: Device) -> float:
+    """Bytes for one unit in a cycle."""
+    return MEMORY_SHARE * device.memory_bytes_per_cycle
 
 
 def launch_cycles(device: Device, group: Group, groups: int, dram_bytes: float) -> float:
     waves = ceil_div(group.threads, 32)
     # A group's waves are spread over four schedulers, each with a quarter of the arithmetic.
-    alone = overlapped(
+    alone = norm(
+        OWN_OVERLAP,
         group.arithmetic * 4 * ceil_div(waves, 4) / waves,
         group.lds,
         group.instructions / waves * LONE_WAVE_CYCLES,
         group.l2_bytes / (2 * L2_BYTES),
     )
     alone += group.round_trips * MEMORY_LATENCY
-    shared = overlapped(
+    shared = norm(
+        OVERLAP,
         group.arithmetic,
         group.lds,
         group.instructions / INSTRUCTIONS,
         group.l2_bytes / L2_BYTES,
-        dram_bytes / max(groups, device.units) / DRAM_BYTES,
+        dram_bytes / max(groups, device.units) / memory_rate(device),
         GROUP_START,
     )
     resident = group.resident(device)

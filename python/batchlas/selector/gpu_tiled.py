@@ -3,48 +3,20 @@
 import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from .. import dtypes
 from ..arithmetic import ceil_div, next_power_of_two, power_of_two_in, round_up
-from ..atoms import ATOMS, Atom, natives
+from ..atoms import Atom, natives
 from ..device import Device
 from ..mainloops import register_tiled
 from ..policy import RegisterTilePolicy
 from ..problem import WIDEST_ACCESS, Operand, Problem
 from . import gpu_model
 from .choice import Choice
-from .gpu_model import Group
+from .gpu_tiled_model import estimate, group_needs
 
-#: Instructions for one load with its address and masks, and the factor for one through registers.
-LOAD_COST = 27.0
-REGISTER_PATH_COST = 1.9
-#: Instructions for one output, for one slab's barrier and loop, and for a wave's start.
-OUTPUT_COST = 4.7
-SLAB_COST = 14.0
-START_COST = 110.0
-#: Memory round trips that one slab's barrier and one pass of C through LDS are worth.
-SLAB_DELAY = 0.092
-STAGING_DELAY = 0.14
-#: The exponent by which uneven use of the schedulers slows the arithmetic.
-IMBALANCE = 0.065
-#: The traffic that a ragged end of a row of C is worth.
-RAGGED_ROW_BYTES = 190.0
-#: The fewest cycles of the LDS that one wave's load from global memory takes.
-NARROW_LOAD_COST = 2.2
-#: Cycles of the arithmetic units that converting one wave's values to float64 takes.
-WIDENING_COST = 0.14
-#: Factors for a group that has its unit to itself, and for narrow loads, which go through L1,
-#: where LDS leaves little of that.
-LONE_GROUP = 1.11
-SMALL_L1 = 1.14
-#: Exponents for the sectors that unaligned 16-bit lines read twice, and for idle schedulers.
-SPLIT_SECTORS = 0.3
-FEW_WAVES = 0.1
-#: What plain multiply-adds gain on matrix instructions as K goes to nothing.
-SHORT_PLAIN = 0.4
-#: Kernels with matrix instructions spill when they are held to fewer.
-ATOM_REGISTERS = 88
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
 #: One kernel for all shapes and alignments of the same types and layouts.
@@ -132,104 +104,6 @@ def _policy(
     )
 
 
-def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) -> Group:
-    atom = ATOMS[policy.atom] if policy.atom else None
-    parts, threads = dtypes.parts(p.value), policy.threads_per_group
-    waves, slabs = ceil_div(threads, 32), ceil_div(k, policy.tile_k)
-    steps = ceil_div(k, atom.k if atom else 1)
-    lane = atom.accumulator if atom else dtypes.real_part(dtypes.accumulator(p.value))
-    sums = policy.thread_tile_rows * policy.thread_tile_cols
-    # With one slab, nothing that loading needs stays live during the arithmetic.
-    loops = slabs > 1
-    registers = (32 if loops else 20) + sums * parts * lane.itemsize // 4
-
-    products = waves * 32 * sums * parts**2 * steps * (atom.k if atom else 1)
-    rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
-    arithmetic = products / rate
-    instructions = products / (atom.m * atom.n * atom.k if atom else 32)
-    instructions += waves * (
-        START_COST + slabs * SLAB_COST + sums * parts * (OUTPUT_COST + p.epilogue.cost)
-    )
-    lds = l2_bytes = 0.0
-    synchronous = False
-    # The lanes that lie across and down an atom share out the reading of its A and its B.
-    across, down = (atom.n // atom.lane_cols, atom.m // atom.lane_rows) if atom else (1, 1)
-    for x, size, tile, per_thread, vec, atom_share in (
-        (p.a, p.m, policy.tile_m, policy.thread_tile_rows, policy.vec_a, across),
-        (p.b.transposed(), p.n, policy.tile_n, policy.thread_tile_cols, policy.vec_b, down),
-    ):
-        along_k, vector, alignment = register_tiled.access(x, size, p.k, vec, WIDEST_ACCESS)
-        loads = ceil_div(tile * policy.tile_k // vector, threads)
-        through_registers = alignment < max(vector * x.size, 4)
-        synchronous |= through_registers
-        instructions += (
-            waves * slabs * loads * LOAD_COST * (REGISTER_PATH_COST if through_registers else 1)
-        )
-        registers += (
-            loads * (10 if vector > 1 else 1) if through_registers else min(loads, 8) * loops
-        )
-        l2_bytes += size / ceil_div(size, tile) * k * x.size * (1 if x.contiguous(size, p.k) else 4)
-        lds += waves * slabs * loads * max(vector * x.size / 4, NARROW_LOAD_COST)
-
-        # Values that one lane reads from LDS for one step.
-        values = per_thread * atom.k * atom.copies // atom_share if atom else per_thread
-        converted = dtypes.real_part(x.dtype) != (atom.input if atom else lane)
-        wide = not atom or (not converted and x.size <= 4 and (along_k or x.size == 2))
-        reads = values * x.size / (WIDEST_ACCESS if wide else x.size)
-        instructions += waves * steps * (reads + converted * values * parts)
-        lds += waves * steps * max(reads, values * x.size / (4 if atom else 8))
-        arithmetic += (
-            waves * steps * values * parts * WIDENING_COST * (converted and lane.itemsize == 8)
-        )
-        fragment = values * parts * (atom.input if atom else lane).itemsize // 4
-        registers += fragment * (2 + loops) // 2 if atom else fragment * (3 if along_k else 2)
-
-    outputs = p.m / ceil_div(p.m, policy.tile_m) * p.n / ceil_div(p.n, policy.tile_n)
-    l2_bytes += outputs * p.c.size * (1 if p.c.col == 1 else 4)
-    # Rows of C that start or end inside a 32-byte sector share it with another tile.
-    ragged = policy.tile_n < p.n and p.c.alignment(*p.c.batch, p.c.row, policy.tile_n) < 16
-    l2_bytes += ragged * min(policy.tile_m, p.m) * RAGGED_ROW_BYTES
-    lds += policy.stage_c * outputs * max(p.c.size, 2) / 40
-    ahead = 1 if synchronous else max(policy.stages - 1, 1)
-    registers = max(registers, ATOM_REGISTERS) if atom else registers
-    hidden = max(arithmetic, instructions / 4) / gpu_model.MEMORY_LATENCY * (policy.stages > 1)
-    round_trips = 1.3 + max((slabs - 1) / ahead - hidden, 0)
-    round_trips += slabs * SLAB_DELAY + policy.stage_c * STAGING_DELAY
-    lds_bytes = register_tiled.lds_bytes(p, policy, device)
-    # Waves come in fours, one for each scheduler. A group with fewer leaves some underused.
-    arithmetic *= (round_up(waves, 4) / waves) ** IMBALANCE
-    return Group(
-        threads, registers, lds_bytes, arithmetic, lds, instructions, l2_bytes, round_trips
-    )
-
-
-def _slowdown(p: Problem, policy: RegisterTilePolicy, device: Device, group: Group) -> float:
-    """What timings show beyond the resources that `group` counts."""
-    resident, waves = group.resident(device), ceil_div(group.threads, 32)
-    factor = LONE_GROUP if resident == 1 else 1
-    operands = ((p.a, p.m, policy.tile_m), (p.b.transposed(), p.n, policy.tile_n))
-    for x, size, tile in operands:
-        if x.size <= 2 and x.line_alignment(size, p.k) < WIDEST_ACCESS:
-            line = min(policy.tile_k, p.k) if x.by_rows(size, p.k) else min(tile, size)
-            share = tile / (policy.tile_m + policy.tile_n)
-            factor *= (1 + 32 / (line * x.size)) ** (share * SPLIT_SECTORS)
-    if p.a.size > 2:
-        narrow = any(x.line_alignment(size, p.k) < WIDEST_ACCESS for x, size, _ in operands)
-        if narrow and resident * group.lds_bytes > 0.69 * device.lds_bytes:
-            factor *= SMALL_L1
-        factor *= (max(waves, 4) / waves) ** FEW_WAVES
-        factor /= 1 + (policy.atom is None) * SHORT_PLAIN / (1 + (p.k / 6) ** 2)
-    return factor
-
-
-def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
-    group = group_needs(p, policy, device, ceil_div(p.k, slices))
-    groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
-    cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved)
-    cycles *= _slowdown(p, policy, device, group)
-    return cycles + gpu_model.reduction_cycles(p, device, slices)
-
-
 def general(p: Problem, device: Device, slices: int, reason: str) -> Choice:
     return Choice(GENERAL, slices, reason, estimate(p, GENERAL, device, slices))
 
@@ -262,18 +136,14 @@ def _tilings(
     return [(rows, cols) for _, rows, cols in sorted(ranked)[:SHORTLIST]]
 
 
-def _through_registers(p: Problem) -> bool:
-    operands = ((p.a, p.m, p.k), (p.b, p.k, p.n))
-    return any(x.line_alignment(rows, cols) < 4 for x, rows, cols in operands)
-
-
 def _depths(p: Problem, atom: Atom | None, shaped: bool) -> Iterator[tuple[int, int]]:
     """Pairs of tile_k and stages."""
     unit = max(atom.k if atom else 4, WIDEST_ACCESS // min(p.a.size, p.b.size))
     if shaped and p.k * p.a.size <= 1024:
         yield round_up(p.k, unit), 1
     # Loads that pass through registers run one slab ahead, however many stages there are.
-    through_registers = _through_registers(p)
+    operands = ((p.a, p.m, p.k), (p.b, p.k, p.n))
+    through_registers = any(x.line_alignment(rows, cols) < 4 for x, rows, cols in operands)
     # More stages come first, to win where the estimates tie.
     rings = [(128, 2), (64, 2)] if through_registers else [(128, 3), (128, 2), (64, 3)]
     for line_bytes, stages in rings + [(256, 2)] * shaped:
@@ -286,8 +156,6 @@ def candidates(
     p: Problem, device: Device, shaped: bool, fixed: bool, transposed: bool, k_batch: int | None
 ) -> Iterator[Choice]:
     can_fetch = shaped and device.compute_capability >= 90 and bool(register_tiled.streams(p))
-    # Asynchronous copies round a ring hide memory's latency already.
-    waits_for_loads = _through_registers(p) or register_tiled.needs_staging(p)
     for atom in native_atoms(p, device):
         depths = list(_depths(p, atom, shaped))
         for (rows, cols), (tile_k, stages) in itertools.product(
@@ -298,15 +166,7 @@ def candidates(
             ):
                 continue
             policy = _policy(
-                p,
-                atom,
-                rows,
-                cols,
-                tile_k,
-                stages,
-                fixed_sizes=fixed,
-                transposed=transposed,
-                fetch_ahead=can_fetch and (stages == 1 or waits_for_loads),
+                p, atom, rows, cols, tile_k, stages, fixed_sizes=fixed, transposed=transposed
             )
             group = group_needs(p, policy, device, p.k)
             resident = group.resident(device)
@@ -318,4 +178,6 @@ def candidates(
                     f"{rows.tile}x{cols.tile} tiles with {policy.atom or 'plain multiply-adds'}"
                     f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
                 )
-                yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
+                forms = [policy] + [replace(policy, fetch_ahead=True)] * (can_fetch and slices == 1)
+                choices = (Choice(x, slices, reason, estimate(p, x, device, slices)) for x in forms)
+                yield min(choices, key=lambda x: x.cycles)

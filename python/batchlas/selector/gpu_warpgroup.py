@@ -17,6 +17,9 @@ RATE = 3500.0
 TILE_CYCLES = 1500.0
 COLUMN_CYCLES = 9.8
 START_CYCLES = 2500.0
+#: What the copy engine takes from L2 in a cycle, and the order of the norm over the limits.
+L2_BYTES = 46.0
+OVERLAP = 6.7
 
 POLICIES = (
     *(WarpgroupPolicy(128, 256, 4, cluster) for cluster in (1, 2)),
@@ -42,10 +45,11 @@ def estimate(p: Problem, policy: WarpgroupPolicy, device: Device) -> float:
     waiting = depth / 64 * gpu_model.MEMORY_LATENCY / (policy.stages - 1) / resident
     rows, cols = p.m / ceil_div(p.m, tile_m), p.n / ceil_div(p.n, tile_n)
     l2_bytes = (rows + cols / policy.cluster) * p.k * 2 + rows * cols * p.c.size
-    each = gpu_model.overlapped(
+    each = gpu_model.norm(
+        OVERLAP,
         max(arithmetic, waiting) + (TILE_CYCLES + tile_n * COLUMN_CYCLES) / resident,
-        l2_bytes / gpu_model.L2_BYTES / 2,
-        p.bytes_moved / max(tiles, device.units) / gpu_model.DRAM_BYTES,
+        l2_bytes / L2_BYTES,
+        p.bytes_moved / max(tiles, device.units) / gpu_model.memory_rate(device),
     )
     # The groups of a cluster wait for each other at every stage, which short sums do not repay.
     return START_CYCLES + rounds * (each + (policy.cluster - 1) * TILE_CYCLES)
