@@ -96,6 +96,8 @@ def test_the_named_policy(dtype):
         ("mma_m16n8k16_f16", KINDS[8]),
         ("mma_m16n8k32_i8", KINDS[3]),
         ("mma_m8n8k16_i8", ("int8", "int4", None)),
+        ("mma_m16n8k4_f64", KINDS[2]),
+        ("mma_m16n8k4_f64", KINDS[9]),
         (None, KINDS[9]),
     ],
     ids=str,

@@ -11,6 +11,7 @@ from ..arithmetic import ceil_div, next_power_of_two, power_of_two_in, round_up
 from ..atoms import Atom, natives
 from ..device import Device
 from ..mainloops import register_tiled
+from ..mainloops.register_tiled import MAX_LOADS_PER_THREAD
 from ..policy import RegisterTilePolicy
 from ..problem import WIDEST_ACCESS, Operand, Problem
 from . import gpu_model
@@ -161,9 +162,9 @@ def candidates(
         for (rows, cols), (tile_k, stages) in itertools.product(
             _tilings(p, device, atom, shaped), depths
         ):
-            if min(rows.tile, cols.tile) * tile_k < rows.waves * cols.waves * (
-                atom.lanes if atom else 1
-            ):
+            threads = rows.waves * cols.waves * (atom.lanes if atom else 1)
+            shares = [x.tile * tile_k / threads for x in (rows, cols)]
+            if min(shares) < 1 or max(shares) > MAX_LOADS_PER_THREAD:
                 continue
             policy = _policy(
                 p, atom, rows, cols, tile_k, stages, fixed_sizes=fixed, transposed=transposed
