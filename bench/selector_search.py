@@ -1,7 +1,7 @@
 """Compares the selector's choice on an NVIDIA GPU with every candidate that it ranks.
 
 The shapes are the first of the random suite, to which the model was not fitted.
-Usage: selector_search.py [COUNT]
+Usage: selector_search.py [COUNT] [SEED]
 """
 
 import functools
@@ -18,10 +18,10 @@ from batchlas.bench.libraries import Torch
 from batchlas.timing import seconds_for
 
 
-def main(count: str = "14") -> None:
+def main(count: str = "14", seed: str = str(suites.DEFAULT_SEED)) -> None:
     library, ratios = Torch("cuda"), []
     with multiprocessing.get_context("spawn").Pool() as pool:
-        for case in suites.cases("random")[: int(count)]:
+        for case in suites.cases("random", int(seed))[: int(count)]:
             arrays = Batch(case, library, 600 * 10**6).arrays
             plan = bl.plan(*arrays)
             p, device = plan.problem, plan.device

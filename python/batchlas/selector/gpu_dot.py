@@ -44,7 +44,8 @@ def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> floa
     group = Group(
         threads, registers, 0, arithmetic, l1 + shuffles, instructions, l2_bytes, round_trips
     )
-    cycles = gpu_model.launch_cycles(device, group, slices * dot.groups(p, policy), p.bytes_moved)
+    groups = slices * dot.groups(p, policy)
+    cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved, gpu_model.STREAMING)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
 
 

@@ -6,6 +6,7 @@ each mainloop's candidates, are effective values fitted to timings on Hopper.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .. import dtypes
 from ..arithmetic import ceil_div, round_up
@@ -16,26 +17,36 @@ from ..problem import Problem
 
 #: Of memory's peak, in cycles of the clock that a busy GPU keeps.
 MEMORY_SHARE = 1.07
-#: What one compute unit moves or issues in one cycle.
-L2_BYTES = 34.0
+#: What one compute unit's LDS moves in one cycle.
 LDS_BYTES = 128.0
-INSTRUCTIONS = 4.0
 #: Multiply-adds of mma.sync in one cycle, times the bytes of one operand.
 MMA_BYTES = 1600.0
 #: The share of their peak that float32 multiply-adds reach.
 FMA_SHARE = 0.94
 MEMORY_LATENCY = 1000.0
-#: Between two groups' starts on one unit.
-GROUP_START = 140.0
 LAUNCH = 4000.0
-#: A wave on its own issues an instruction once in so many cycles.
-LONE_WAVE_CYCLES = 2.9
-#: The orders of the norms that combine a unit's busy resources, those of one group alone, and
-#: throughput with latency.
-OVERLAP = 3.4
-OWN_OVERLAP = 2.1
-HIDING = 2.6
 MAX_RESIDENT_GROUPS = 32
+
+
+class Pace(NamedTuple):
+    """How the needs of one kind of group add up to a time."""
+
+    #: What one compute unit takes from L2, and what it issues, in one cycle.
+    l2_bytes: float
+    instructions: float
+    #: Between two groups' starts on one unit, and between two instructions of a wave on its own.
+    group_start: float
+    lone_wave: float
+    #: The orders of the norms that combine a unit's busy resources, those of one group alone, and
+    #: throughput with latency.
+    overlap: float
+    own_overlap: float
+    hiding: float
+
+
+#: Short groups that do little but stream memory, and those whose phases wait for one another.
+STREAMING = Pace(23.0, 2.5, 260.0, 1.2, 6.7, 6.7, 1.1)
+TILED = Pace(34.0, 4.0, 140.0, 2.9, 3.4, 2.1, 2.6)
 
 
 def has_fast_float64(device: Device) -> bool:
@@ -105,37 +116,39 @@ def memory_rate(device: Device) -> float:
     return MEMORY_SHARE * device.memory_bytes_per_cycle
 
 
-def launch_cycles(device: Device, group: Group, groups: int, dram_bytes: float) -> float:
+def launch_cycles(
+    device: Device, group: Group, groups: int, dram_bytes: float, pace: Pace
+) -> float:
     waves = ceil_div(group.threads, 32)
     # A group's waves are spread over four schedulers, each with a quarter of the arithmetic.
     alone = norm(
-        OWN_OVERLAP,
+        pace.own_overlap,
         group.arithmetic * 4 * ceil_div(waves, 4) / waves,
         group.lds,
-        group.instructions / waves * LONE_WAVE_CYCLES,
-        group.l2_bytes / (2 * L2_BYTES),
+        group.instructions / waves * pace.lone_wave,
+        group.l2_bytes / (2 * pace.l2_bytes),
     )
     alone += group.round_trips * MEMORY_LATENCY
     shared = norm(
-        OVERLAP,
+        pace.overlap,
         group.arithmetic,
         group.lds,
-        group.instructions / INSTRUCTIONS,
-        group.l2_bytes / L2_BYTES,
+        group.instructions / pace.instructions,
+        group.l2_bytes / pace.l2_bytes,
         dram_bytes / max(groups, device.units) / memory_rate(device),
-        GROUP_START,
+        pace.group_start,
     )
     resident = group.resident(device)
     full_rounds, rest = divmod(ceil_div(groups, device.units), resident)
-    cycles = full_rounds * norm(HIDING, resident * shared, alone)
-    return cycles + (rest > 0) * norm(HIDING, rest * shared, alone)
+    cycles = full_rounds * norm(pace.hiding, resident * shared, alone)
+    return cycles + (rest > 0) * norm(pace.hiding, rest * shared, alone)
 
 
 def reduction_cycles(p: Problem, device: Device, slices: int) -> float:
     if slices == 1:
         return 0
     traffic = 2 * slices * p.outputs * dtypes.sum_type(p.value).itemsize
-    return LAUNCH + slices * MEMORY_LATENCY / 16 + traffic / device.units / L2_BYTES
+    return LAUNCH + slices * MEMORY_LATENCY / 16 + traffic / device.units / STREAMING.l2_bytes
 
 
 def filling_slices(p: Problem, device: Device, groups: int, resident: int) -> int:

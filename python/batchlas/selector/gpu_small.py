@@ -132,6 +132,8 @@ def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]
                     if group.lds_bytes > device.lds_bytes // 2:
                         continue
                     groups = ceil_div(q.items, matrices)
-                    cycles = gpu_model.launch_cycles(device, group, groups, p.bytes_moved)
+                    cycles = gpu_model.launch_cycles(
+                        device, group, groups, p.bytes_moved, gpu_model.STREAMING
+                    )
                     reason = f"small matrices: each group moves {matrices} of them in wide copies"
                     yield Choice(policy, 1, reason, cycles)

@@ -179,6 +179,8 @@ def candidates(
                     f"{rows.tile}x{cols.tile} tiles with {policy.atom or 'plain multiply-adds'}"
                     f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
                 )
-                forms = [policy] + [replace(policy, fetch_ahead=True)] * (can_fetch and slices == 1)
+                # A ring of wide elements is deep enough to hide memory's latency.
+                fetches = can_fetch and slices == 1 and (stages == 1 or p.a.size <= 2)
+                forms = [policy] + [replace(policy, fetch_ahead=True)] * fetches
                 choices = (Choice(x, slices, reason, estimate(p, x, device, slices)) for x in forms)
                 yield min(choices, key=lambda x: x.cycles)

@@ -45,10 +45,14 @@ STAGING_DELAY = 0.14
 #: stay in L2 through many slabs.
 FETCHED_WAIT = 0.2
 FETCHED_TRAFFIC = 1.23
+#: Factors for fetching ahead, and for a fair comparison with the other mainloops' estimates.
+FETCHING = 1.04
+LEVEL = 1.1
 #: What plain multiply-adds gain on matrix instructions as K goes to nothing.
 SHORT_PLAIN = 0.12
 #: Kernels with matrix instructions spill when they are held to fewer.
 ATOM_REGISTERS = 64
+RAGGED_REGISTERS = 88
 
 
 class _OperandNeeds(NamedTuple):
@@ -125,7 +129,9 @@ def _registers(
     # With one slab, nothing that loading needs stays live during the arithmetic.
     held = 6 + working + pending * 3 // 4 + min(copies, 24) if loops else max(working, pending)
     others = (14 if policy.atom else 20) + 12 * (not policy.fixed_sizes)
-    return max(held + others, ATOM_REGISTERS * bool(policy.atom))
+    return max(
+        held + others, (RAGGED_REGISTERS if p.ragged else ATOM_REGISTERS) * bool(policy.atom)
+    )
 
 
 def _live_share(p: Problem, policy: RegisterTilePolicy) -> float:
@@ -186,7 +192,9 @@ def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int
     k = ceil_div(p.k, slices)
     groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
     traffic = p.bytes_moved * (FETCHED_TRAFFIC if policy.fetch_ahead and k > policy.tile_k else 1)
-    cycles = gpu_model.launch_cycles(device, group_needs(p, policy, device, k), groups, traffic)
+    group = group_needs(p, policy, device, k)
+    cycles = gpu_model.launch_cycles(device, group, groups, traffic, gpu_model.TILED)
+    cycles *= LEVEL * (FETCHING if policy.fetch_ahead else 1)
     if policy.atom is None and p.a.size > 2:
         cycles /= 1 + SHORT_PLAIN / (1 + (p.k / 6) ** 2)
     return cycles + gpu_model.reduction_cycles(p, device, slices)

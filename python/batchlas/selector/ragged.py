@@ -52,7 +52,7 @@ def _for_gpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
     for choice in gpu_tiled.candidates(p, device, small, False, False, k_batch):
         policy = choice.policy
         assert isinstance(policy, RegisterTilePolicy)
-        if small and policy.stages > 1:
+        if small and (policy.stages > 1 or policy.threads_per_group > max(device.wave_size, 32)):
             continue
         # Rows this short have more loose ends than wide stores.
         policy = replace(policy, stage_c=policy.stage_c and not small)
