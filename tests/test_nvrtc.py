@@ -140,3 +140,9 @@ def test_a_compile_error_is_one_line():
     with pytest.raises(bl.CompileError, match="undefined_name") as caught:
         cuda.build(Kernel("int x = undefined_name;", 1, 0), H100)
     assert "\n" not in str(caught.value)
+
+
+def test_a_kernel_that_would_spill_gets_more_registers():
+    tight = bl.RegisterTilePolicy(128, 128, 8, 8, resident_groups=4, fixed_sizes=True)
+    (launch,) = program.build(dense_problem(100, 128, 128, 128), tight, 1, H100).launches
+    assert cuda.build(launch.kernel, H100).registers > 65536 // (4 * tight.threads_per_group)

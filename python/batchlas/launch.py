@@ -1,9 +1,10 @@
 """One kernel and one launch of it, as values: source text, grid and argument bytes."""
 
 import math
+import re
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from . import dtypes
@@ -62,6 +63,13 @@ def braces(**members: Any) -> str:
     """A C++ initialiser for the members that are not None, in their order."""
     texts = {k: str(v).lower() if isinstance(v, bool) else v for k, v in members.items()}
     return "{" + ", ".join(f".{k} = {v}" for k, v in texts.items() if v is not None) + "}"
+
+
+def with_fewer_resident(kernel: Kernel) -> Kernel | None:
+    """The kernel with room for more registers, unless it already has a unit to itself."""
+    before, count, after = re.split(r"(?<=BL_RESIDENT_GROUPS )(\d+)", kernel.source)
+    fewer = int(count) * 3 // 4
+    return replace(kernel, source=f"{before}{fewer}{after}") if fewer else None
 
 
 def known_strides(x: Operand, limit: int) -> dict[str, int]:

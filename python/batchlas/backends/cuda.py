@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import cache
 from ..device import Device
-from ..launch import KERNEL_NAME, Kernel, Launch, TensorMap
+from ..launch import KERNEL_NAME, Kernel, Launch, TensorMap, with_fewer_resident
 from . import LOADED_KERNELS, Compiled, CompileError, Launcher
 
 try:
@@ -23,6 +23,8 @@ except ImportError as error:
     ) from error
 
 OLDEST_ARCHITECTURE = 75
+#: In bytes. Spilling more costs more than one resident group gains.
+HARMLESS_SPILL = 48
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -40,8 +42,7 @@ def _settings(device: Device) -> dict[str, Any]:
     return {"arch": arch, "std": "c++20", "device_as_default_execution_space": True}
 
 
-def build(kernel: Kernel, device: Device) -> Compiled:
-    """The kernel's cubin. This needs no GPU."""
+def _compile(kernel: Kernel, device: Device) -> Compiled:
     headers, log = str(cache.header_directory()), io.StringIO()
     options = core.ProgramOptions(include_path=headers, ptxas_options="-v", **_settings(device))
     try:
@@ -53,6 +54,13 @@ def build(kernel: Kernel, device: Device) -> Compiled:
         for pattern in (r"Used (\d+) registers", r"(\d+) bytes stack frame")
     )
     return Compiled(bytes(binary), registers, spilled)
+
+
+def build(kernel: Kernel, device: Device) -> Compiled:
+    """The kernel's cubin. This needs no GPU."""
+    compiled = _compile(kernel, device)
+    roomier = compiled.spilled_bytes > HARMLESS_SPILL and with_fewer_resident(kernel)
+    return _compile(roomier, device) if roomier else compiled
 
 
 def cached_binary(kernel: Kernel, device: Device) -> bytes:

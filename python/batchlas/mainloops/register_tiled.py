@@ -101,14 +101,14 @@ def skips(p: Problem, policy: RegisterTilePolicy) -> tuple[bool, bool]:
     return m, n
 
 
-def _is_long(p: Problem) -> bool:
+def has_long_epilogue(p: Problem) -> bool:
     wide = p.epilogue.uses_float64 or dtypes.real_part(p.value) == dtypes.float64
     return wide and p.epilogue.cost >= TRANSCENDENTAL_COST
 
 
 def needs_staging(p: Problem) -> bool:
     """Whether the epilogue runs better through LDS: it reads whole matrices, or is long."""
-    return bool(p.whole_d) or _is_long(p)
+    return bool(p.whole_d) or has_long_epilogue(p)
 
 
 class Store(NamedTuple):
@@ -131,7 +131,7 @@ def store(p: Problem, policy: RegisterTilePolicy, device: Device) -> Store:
     alignment = min(alignment, vector_size)
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
         return Store("direct", power_of_two_in(alignment, policy.thread_tile_cols * size))
-    staged_d = -1 if _is_long(p) else p.d_like_c
+    staged_d = -1 if has_long_epilogue(p) else p.d_like_c
     copied = staged_d >= 0
     sums_bytes = (
         policy.tile_m * (round_up(policy.tile_n, 16) + 8) * dtypes.sum_type(p.value).itemsize

@@ -27,8 +27,6 @@ WGMMA_ROWS = 98.0
 #: Other matrix instructions, and those in float64, against the dense model's rate.
 ATOM_SHARE = 1.6
 FLOAT64_ATOM_SHARE = 0.9
-#: The share of their rate that plain multiply-adds reach, with each value of A read from LDS.
-PLAIN_SHARE = 1.0
 #: Instructions for a wave to widen 32 weights, to pass one slab or turn, and to copy 16 bytes of A
 #: a lane: directly, or through registers.
 WIDENING_COST = 1.5
@@ -114,7 +112,7 @@ def _streaming(p: Problem, policy: FlatmmPolicy, device: Device) -> Needs:
     instructions = products / (atom.m * atom.n * atom.k if atom else 32) + _scaling(p, products)
     instructions += weights * (widened * WIDENING_COST + bits / 24) / 32 + waves * SLAB_COST
     instructions += (a_reads + a_bytes * (COPY_COST if aligned else UNALIGNED_COPY_COST)) / 512
-    rate = PLAIN_SHARE * gpu_model.fma_rate(p.value, device)
+    rate = gpu_model.fma_rate(p.value, device)
     if atom:
         share = FLOAT64_ATOM_SHARE if atom.input.itemsize == 8 else ATOM_SHARE
         rate = share * gpu_model.atom_rate(atom, device)

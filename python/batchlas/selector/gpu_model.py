@@ -46,7 +46,7 @@ class Pace(NamedTuple):
 
 #: Short groups that do little but stream memory, and those whose phases wait for one another.
 STREAMING = Pace(23.0, 2.5, 260.0, 1.2, 6.7, 6.7, 1.1)
-TILED = Pace(34.0, 4.0, 140.0, 2.9, 3.4, 2.1, 2.6)
+TILED = Pace(26.0, 4.2, 130.0, 3.1, 3.8, 2.2, 3.1)
 
 
 def has_fast_float64(device: Device) -> bool:

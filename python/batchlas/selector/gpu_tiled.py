@@ -20,6 +20,8 @@ from .gpu_tiled_model import estimate, group_needs
 
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
+#: Past this size, powers of two waste too little for other tiles to make up for their drawbacks.
+LARGEST_SHAPED = 900
 #: One kernel for all shapes and alignments of the same types and layouts.
 GENERAL = RegisterTilePolicy(32, 32, 16, 2, 2, vec_a=1, vec_b=1, unroll_k=4, stages=2)
 
@@ -57,7 +59,7 @@ def _sides(size: int, atom_size: int, shaped: bool) -> list[Side]:
         waves, atoms = range(1, 9), list(range(1, 80 // atom_size + 1))
     sides = [Side(w * a * atom_size, w, a) for w in waves for a in atoms]
     sides = [x for x in sides if min(size, 8) <= x.tile <= 256 and x.tile % 4 == 0]
-    if not shaped:
+    if not shaped or size > LARGEST_SHAPED:
         sides = [x for x in sides if x.tile == next_power_of_two(x.tile)]
     least = min(round_up(size, x.tile) for x in sides)
     kept = [x for x in sides if round_up(size, x.tile) <= max(1.3 * least, least + atom_size)]

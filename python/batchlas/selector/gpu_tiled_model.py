@@ -13,46 +13,49 @@ from ..problem import WIDEST_ACCESS, Operand, Problem
 from . import gpu_model
 from .gpu_model import Group
 
-#: Instructions for one load, for one that realigns 16 bytes in registers, and the factor for
-#: either where the strides are not compiled in.
-LOAD_COST = 10.0
-STRADDLING_COST = 38.0
-ANY_STRIDES = 1.9
+#: Instructions for one load, and for one that realigns 16 bytes in registers.
+LOAD_COST = 7.2
+STRADDLING_COST = 35.0
 #: Instructions for one output, for one step of its epilogue, for one slab's barrier and loop, and
 #: for a wave's start.
-OUTPUT_COST = 2.1
+OUTPUT_COST = 3.9
 EPILOGUE_COST = 3.2
-SLAB_COST = 15.0
-START_COST = 65.0
+SLAB_COST = 12.0
+START_COST = 69.0
 #: Cycles of the LDS: the fewest for one wave's load from global memory, and more if it realigns.
-NARROW_LOAD_CYCLES = 1.9
-STRADDLING_CYCLES = 9.0
+NARROW_LOAD_CYCLES = 2.0
+STRADDLING_CYCLES = 8.2
 #: The bytes of C that pass through LDS or L1 in a cycle.
-OUTPUT_BYTES = 17.0
+OUTPUT_BYTES = 16.0
 #: The traffic that a ragged end of a row of C is worth.
-RAGGED_ROW_BYTES = 350.0
+RAGGED_ROW_BYTES = 240.0
+#: What cutting a line costs: in L2's traffic if it is unaligned, and in memory's if it follows K.
+CUT_SECTOR_BYTES = 39.0
+CUT_LINE_BYTES = 13.0
 #: Cycles of the arithmetic units that converting one wave's values to float64 takes.
-WIDENING_CYCLES = 0.1
+WIDENING_CYCLES = 0.077
 #: How much of the arithmetic on skipped atoms is saved, as an exponent: other waves still wait.
-SKIPPED = 0.68
+SKIPPED = 0.65
 #: In memory round trips: the wait for one slab and for the first, one slab's barrier, and one pass
 #: of C through LDS.
-SLAB_WAIT = 0.62
-FIRST_WAIT = 1.65
-SLAB_DELAY = 0.19
-STAGING_DELAY = 0.14
+SLAB_WAIT = 0.47
+FIRST_WAIT = 1.9
+SLAB_DELAY = 0.1
+STAGING_DELAY = 0.18
 #: What is left of those waits after fetching ahead, and the traffic of operands that then have to
 #: stay in L2 through many slabs.
 FETCHED_WAIT = 0.2
-FETCHED_TRAFFIC = 1.23
+FETCHED_TRAFFIC = 1.26
 #: Factors for fetching ahead, and for a fair comparison with the other mainloops' estimates.
-FETCHING = 1.04
+FETCHING = 1.02
 LEVEL = 1.1
 #: What plain multiply-adds gain on matrix instructions as K goes to nothing.
 SHORT_PLAIN = 0.12
 #: Kernels with matrix instructions spill when they are held to fewer.
 ATOM_REGISTERS = 64
 RAGGED_REGISTERS = 88
+#: So do those with a long epilogue in float64.
+EPILOGUE_REGISTERS = 128
 
 
 class _OperandNeeds(NamedTuple):
@@ -92,7 +95,7 @@ def _operand_needs(
     loads, waves = ceil_div(tile * policy.tile_k // vector, threads), ceil_div(threads, 32)
     all_loads = waves * ceil_div(k, policy.tile_k) * loads
     load_cost = STRADDLING_COST if straddles else LOAD_COST
-    instructions = all_loads * load_cost * (1 if policy.fixed_sizes else ANY_STRIDES)
+    instructions = all_loads * load_cost
     lds = all_loads * (max(vector * x.size / 4, NARROW_LOAD_CYCLES) + straddles * STRADDLING_CYCLES)
 
     # What one lane reads from LDS for one step. The lanes that lie across and down an atom share
@@ -106,11 +109,14 @@ def _operand_needs(
     wide = not atom or (not converted and x.size <= 4 and (along_k or x.size == 2))
     reads = values * x.size / (WIDEST_ACCESS if wide else x.size)
     fragment = values * parts * taken.itemsize // 4
+    piece, line = (policy.tile_k, k) if along_k else (tile, size)
+    splits_sectors = piece < line and x.line_alignment(size, p.k) < WIDEST_ACCESS
+    element_bytes = x.size + splits_sectors * CUT_SECTOR_BYTES / piece
     return _OperandNeeds(
         steps * converted * WIDENING_CYCLES * (taken.itemsize == 8),
         lds + steps * max(reads, values * x.size / (4 if atom else 8)),
         instructions + steps * (reads + converted),
-        size / ceil_div(size, tile) * k * x.size * (1 if x.contiguous(size, p.k) else 2),
+        size / ceil_div(size, tile) * k * element_bytes * (1 if x.contiguous(size, p.k) else 2),
         loads,
         through_registers * loads * (8 if straddles else 1),
         fragment if atom else fragment * (3 if along_k else 2),
@@ -127,11 +133,10 @@ def _registers(
         sum(x.loads for x in operands if not x.pending),
     )
     # With one slab, nothing that loading needs stays live during the arithmetic.
-    held = 6 + working + pending * 3 // 4 + min(copies, 24) if loops else max(working, pending)
+    held = 6 + working + pending + min(copies, 24) if loops else max(working, pending * 5 // 4)
     others = (14 if policy.atom else 20) + 12 * (not policy.fixed_sizes)
-    return max(
-        held + others, (RAGGED_REGISTERS if p.ragged else ATOM_REGISTERS) * bool(policy.atom)
-    )
+    fewest = (RAGGED_REGISTERS if p.ragged else ATOM_REGISTERS) * bool(policy.atom)
+    return max(held + others, fewest, register_tiled.has_long_epilogue(p) * EPILOGUE_REGISTERS)
 
 
 def _live_share(p: Problem, policy: RegisterTilePolicy) -> float:
@@ -188,12 +193,25 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     )
 
 
+def _traffic(p: Problem, policy: RegisterTilePolicy, k: int) -> float:
+    """The bytes that take memory as long as the problem's do."""
+    if k <= policy.tile_k:
+        return p.bytes_moved
+    if policy.fetch_ahead:
+        return p.bytes_moved * FETCHED_TRAFFIC
+    lines = sum(
+        p.items * size
+        for x, size in ((p.a, p.m), (p.b.transposed(), p.n))
+        if x.by_rows(size, p.k) and p.distinct_items(x) == p.items
+    )
+    return p.bytes_moved + lines * p.k / policy.tile_k * CUT_LINE_BYTES
+
+
 def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
     k = ceil_div(p.k, slices)
     groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
-    traffic = p.bytes_moved * (FETCHED_TRAFFIC if policy.fetch_ahead and k > policy.tile_k else 1)
     group = group_needs(p, policy, device, k)
-    cycles = gpu_model.launch_cycles(device, group, groups, traffic, gpu_model.TILED)
+    cycles = gpu_model.launch_cycles(device, group, groups, _traffic(p, policy, k), gpu_model.TILED)
     cycles *= LEVEL * (FETCHING if policy.fetch_ahead else 1)
     if policy.atom is None and p.a.size > 2:
         cycles /= 1 + SHORT_PLAIN / (1 + (p.k / 6) ** 2)
