@@ -167,6 +167,18 @@ def test_bad_lists_are_named():
 
 
 @pytest.mark.only("cpu")
+def test_a_later_array_of_a_list_is_looked_at_too():
+    plain, memory = np.ones((2, 2), "c8"), np.ones(64, "f4")
+    shifted = np.ndarray((2, 2), "c8", memory, 4)
+    with pytest.raises(ValueError, match="whole elements"):
+        bl.grouped_matmul([shifted, np.ndarray((2, 2), "c8", memory, 4, (20, 8))], [plain] * 2)
+    for strides in ((8, 8), (0, 8)):
+        out = [plain.copy(), np.ndarray((2, 2), "c8", memory, 0, strides)]
+        with pytest.raises(ValueError, match="broadcast"):
+            bl.grouped_matmul([plain] * 2, [plain] * 2, out)
+
+
+@pytest.mark.only("cpu")
 @pytest.mark.parametrize("library", ["dpnp", "torch"])
 def test_lists_of_other_libraries(library):
     module = pytest.importorskip(library)

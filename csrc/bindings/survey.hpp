@@ -23,7 +23,8 @@ inline py::object checked(PyObject* result) {
 struct Kind {
   Word element_type = 0, device = 0, flags = 0, rank = 0;
   PyTypeObject* python_type = nullptr;
-  bool is_unaligned = false, lacks_memory = false;
+  Word misalignment = 0;
+  bool splits_elements = false, lacks_memory = false;
 
   bool operator==(const Kind&) const = default;
 };
@@ -57,7 +58,8 @@ py::tuple survey(const py::list& arrays, Word element_bytes, bool strides_in_byt
     describe(array, found);
     auto& [kind, x] = found;
     kind.python_type = Py_TYPE(array.ptr());
-    kind.is_unaligned = !x.empty() && (x.address | x.row | x.col) & ((1 << shift) - 1);
+    kind.misalignment = x.address & (element_bytes - 1);
+    kind.splits_elements = !x.empty() && (x.row | x.col) & ((1 << shift) - 1);
     kind.lacks_memory = !x.empty() && !x.address;
     if (std::ranges::find(kinds, kind) == kinds.end()) kinds.push_back(kind), samples.append(array);
     matrices.each.push_back({x.address, x.rows, x.cols, x.row >> shift, x.col >> shift});
