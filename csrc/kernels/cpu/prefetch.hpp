@@ -37,28 +37,26 @@ class Prefetcher {
     } else {
       lines_per_run_ = ceil_div(run_bytes, cache_line) + 1;  // a run may start inside a line
     }
-    one_run_ = runs == 1;
     left_ = rows > 0 && cols > 0 ? runs * lines_per_run_ : 0;
     per_step_ = ceil_div(u32(left_), u32(steps));
+    next_ = run_start_, left_in_run_ = runs == 1 ? endless : lines_per_run_;
   }
 
   BL_INLINE void step() {
     if (left_ <= 0) return;
     left_ -= per_step_;
     for (int i = 0; i < per_step_; ++i) {
-      prefetch(run_start_ + line_ * line_stride_);
-      if (++line_ == lines_per_run_ && !one_run_) {
-        line_ = 0;
-        run_start_ += run_stride_;
-      }
+      prefetch(next_);
+      next_ += line_stride_;
+      if (--left_in_run_ == 0) next_ = run_start_ += run_stride_, left_in_run_ = lines_per_run_;
     }
   }
 
  private:
-  u64 run_start_;
+  static constexpr int endless = -1;
+  u64 run_start_, next_;
   i64 run_stride_, line_stride_;
-  int lines_per_run_, line_ = 0, left_, per_step_;
-  bool one_run_;
+  int lines_per_run_, left_in_run_, left_, per_step_;
 };
 
 }  // namespace batchlas::cpu

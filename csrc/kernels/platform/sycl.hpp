@@ -9,10 +9,6 @@
 
 #if BL_WAVE_SIZE > 1
 #define BL_WAVE_ATTRIBUTE [[sycl::reqd_sub_group_size(BL_WAVE_SIZE)]]
-#elif BL_THREADS == 1 && BL_CPU
-// The CPU's compiler widens a kernel to a sub-group even if it has one work-item, and that takes
-// most of its time. This is the smallest sub-group that it has.
-#define BL_WAVE_ATTRIBUTE [[sycl::reqd_sub_group_size(4)]]
 #else
 #define BL_WAVE_ATTRIBUTE
 #endif
@@ -28,11 +24,28 @@
 #define BL_PROPERTIES "sycl-nd-range-kernel", 1
 #endif
 
-#define BL_KERNEL(Kernel)                                                                \
-  extern "C" __attribute__((sycl_device)) [[__sycl_detail__::add_ir_attributes_function( \
-      BL_PROPERTIES)]] [[sycl::reqd_work_group_size(BL_THREADS)]] BL_WAVE_ATTRIBUTE void \
-  batchlas_kernel(Kernel::Arguments arguments) {                                         \
-    Kernel::run(arguments, batchlas::group_id());                                        \
+// The CPU's compiler widens a kernel across work-items even if it has only one. That takes most of
+// its time, and can slow the kernel. It leaves alone a kernel in which a loop has two entrances.
+BL_INLINE void refuse_widening() {
+#if BL_THREADS == 1 && BL_CPU
+  int zero = 0;
+  asm volatile("" : "+r"(zero));
+  if (zero & 1) goto second;
+first:
+  asm volatile("# first" : "+r"(zero));
+second:
+  asm volatile("# second" : "+r"(zero));
+  if (zero) goto first;
+#endif
+}
+
+#define BL_KERNEL(Kernel)                                                                      \
+  extern "C" __attribute__((sycl_device, always_inline))                                       \
+  [[__sycl_detail__::add_ir_attributes_function(BL_PROPERTIES)]] [[sycl::reqd_work_group_size( \
+      BL_THREADS)]] BL_WAVE_ATTRIBUTE void                                                     \
+  batchlas_kernel(Kernel::Arguments arguments) {                                               \
+    refuse_widening();                                                                         \
+    Kernel::run(arguments, batchlas::group_id());                                              \
   }
 
 __attribute__((sycl_device)) unsigned long __spirv_BuiltInWorkgroupId(int);
