@@ -122,24 +122,29 @@ inline Word number_in(std::vector<py::object>& seen, const py::object& x, const 
   return number;
 }
 
+// Reads one property of a type's objects, without looking its name up each time.
+inline auto property_of(const py::type& type, const char* name) {
+  const py::object property = type.attr(name);
+  const descrgetfunc get = Py_TYPE(property.ptr())->tp_descr_get;
+  if (!get) throw py::type_error(std::string(name) + " is not a property");
+  return [=](py::handle x) { return checked(get(property.ptr(), x.ptr(), type.ptr())); };
+}
+
 // Each tuple that CuPy makes costs more than all the rest, so plain strides are not asked for.
-inline py::tuple survey_cupy(const py::list& arrays, Word element_bytes) {
-  const auto getter = [](const char* text) {
-    return [name = checked(PyUnicode_InternFromString(text))](py::handle x) {
-      return checked(PyObject_GetAttr(x.ptr(), name.ptr()));
-    };
-  };
-  const auto data = getter("data"), ptr = getter("ptr"), device_id = getter("device_id");
-  const auto dtype = getter("dtype"), shape = getter("shape"), strides = getter("strides");
-  const auto is_plain = getter("_c_contiguous");
+inline py::tuple survey_cupy(const py::list& arrays, Word element_bytes, const py::type& ndarray,
+                             const py::type& pointer) {
+  const auto data = property_of(ndarray, "data"), dtype = property_of(ndarray, "dtype");
+  const auto shape = property_of(ndarray, "shape"), strides = property_of(ndarray, "strides");
+  const auto is_plain = property_of(ndarray, "_c_contiguous");
+  const auto ptr = property_of(pointer, "ptr"), device_id = property_of(pointer, "device_id");
   std::vector<py::object> types;
   return survey(arrays, element_bytes, true, [&](const py::object& array, Description& found) {
     const py::object memory = data(array), type = dtype(array), sizes = shape(array);
     found.matrix.address = word_in(ptr(memory)), found.kind.device = word_in(device_id(memory));
     found.kind.element_type =
-        number_in(types, type, [&](const py::object& x) { return x.equal(type); });
+        number_in(types, type, [&](const py::object& x) { return x.is(type) || x.equal(type); });
     const py::object steps = is_plain(array).ptr() == Py_True ? py::object() : strides(array);
-    const Word rank = py::len(sizes);
+    const Word rank = PyTuple_Size(sizes.ptr());
     found.take_axes(
         rank, [&](Word axis) { return word_in(item_of(sizes, axis)); },
         [&](Word axis) {

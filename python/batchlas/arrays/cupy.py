@@ -52,7 +52,7 @@ def finish(result: Any, given: bool) -> Any:
 
 
 def survey(arrays: list[Any]) -> Survey:
-    return survey_cupy(arrays, arrays[0].itemsize)
+    return survey_cupy(arrays, arrays[0].itemsize, cupy.ndarray, cupy.cuda.MemoryPointer)
 
 
 def unstack(array: Any) -> Sequence[Any]:
