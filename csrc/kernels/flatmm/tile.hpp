@@ -20,6 +20,7 @@ struct Tiling {
   int block_m, block_n, waves_m, waves_n, waves_k, warp_m, warp_n;
   int slices;    // that meet in one cluster
   bool partial;  // the slices meet in the workspace instead
+  bool passing;  // the weights are read once, and would only push all else out of L2
 };
 
 template <class P, class Packed, class Atom, Tiling T>
@@ -85,7 +86,7 @@ class Tile {
       barrier();
       if (wave() < waves) stage(sums, col0);
       if constexpr (clustered) {
-        cluster_barrier();
+        lds_cluster_barrier();
       } else {
         barrier();
       }

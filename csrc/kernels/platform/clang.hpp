@@ -63,6 +63,10 @@ BL_INLINE u32 subtract_pairs(u32 x, u32 y) {
   }
 }
 
+template <class T>
+BL_INLINE const T* opaque_global(const T* pointer) {
+  return pointer;
+}
 BL_INLINE u32 copied_if(bool keep, u32 word) { return keep ? word : 0; }
 BL_INLINE u32 and_xor(u32 x, u32 mask, u32 bits) { return (x & mask) ^ bits; }
 
@@ -73,6 +77,7 @@ BL_INLINE u32 spread_bytes(u32 low, u32 high, int pair) {
 }
 
 // From 16-byte aligned global memory that is read only once.
+template <bool Passing = false>
 BL_INLINE void stream_four_words(u32* words, const u32* from) {
   __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
 }
@@ -114,7 +119,7 @@ BL_INLINE void admit_next_kernel() {}
 BL_INLINE void publish_to_next_kernels() {}
 
 // There are no clusters, so these are never called.
-BL_INLINE void cluster_barrier();
+BL_INLINE void lds_cluster_barrier();
 BL_INLINE void relaxed_cluster_barrier();
 BL_INLINE const char* lds_of(int member);
 

@@ -110,6 +110,14 @@ BL_INLINE T* global_pointer(u64 address) {
   return (T*)pointer;
 }
 
+// The same address, of which the compiler forgets how it came about.
+template <class T>
+BL_INLINE const T* opaque_global(const T* global) {
+  u64 address = u64(global);
+  asm("" : "+l"(address));
+  return global_pointer<T>(address);
+}
+
 // To 16-byte aligned global memory. Left to itself, the compiler often splits such a store.
 BL_INLINE void store_four_words(u32* to, const u32* words) {
   asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
@@ -124,12 +132,27 @@ BL_INLINE void load_four_words_if(bool wanted, u32* words, const u32* from) {
       : "l"(__cvta_generic_to_global(from)), "r"(int(wanted)));
 }
 
-// From 16-byte aligned global memory that is read only once. The load stays where it is written,
-// well before its use. With ".nc" it could even move above the wait for the previous kernel.
+// A hint that what a load brings into L2 should be the first to leave it. From Ampere on.
+BL_INLINE u64 evicted_first() {
+  u64 hint;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(hint));
+  return hint;
+}
+
+// From 16-byte aligned global memory that this unit reads only once, or with Passing, that all do.
+// The load stays where it is written, well before its use. With ".nc" it could even move above the
+// wait for the previous kernel.
+template <bool Passing>
 BL_INLINE void stream_four_words(u32* words, const u32* from) {
-  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "l"(__cvta_generic_to_global(from)));
+#define BL_STREAM(variant, operand, hint)                                                       \
+  asm volatile("ld.global.L1::no_allocate" variant ".v4.b32 {%0, %1, %2, %3}, [%4]" operand ";" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                 \
+               : "l"(__cvta_generic_to_global(from)), "l"(hint))
+  if constexpr (Passing && __CUDA_ARCH__ >= 800) {
+    BL_STREAM(".L2::cache_hint", ", %5", evicted_first());
+  } else {
+    BL_STREAM("", "", u64(0));
+  }
 }
 
 BL_INLINE char* lds() {
@@ -248,6 +271,19 @@ BL_INLINE void publish_to_next_kernels() {
 // The groups of a cluster run at the same time, and can read each other's LDS.
 BL_INLINE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// The same, but it shows only what each group has written to its own LDS, and so takes no trip
+// to global memory.
+BL_INLINE void lds_cluster_barrier() {
+#if __CUDACC_VER_MAJOR__ >= 13
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;\n"
+      "barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::
+          : "memory");
+#else
+  cluster_barrier();
+#endif
 }
 
 // The same without waiting for stores to land, for when the others only need to be done reading.
