@@ -1,10 +1,9 @@
 """One kernel and one launch of it, as values: source text, grid and argument bytes."""
 
 import math
-import re
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import dtypes
@@ -20,12 +19,19 @@ COMMON_RANK = 3
 
 @dataclass(frozen=True)
 class Kernel:
-    source: str
+    #: Its source, without the line that `resident_groups` adds.
+    body: str
     threads: int
     lds_bytes: int
     wave_size: int = 1
     #: The matrix instruction that it uses.
     atom: str | None = None
+    #: How many groups the compiler must leave room for on one compute unit.
+    resident_groups: int = 1
+
+    @property
+    def source(self) -> str:
+        return f"#define BL_RESIDENT_GROUPS {self.resident_groups}\n{self.body}"
 
 
 class TensorMap(NamedTuple):
@@ -63,13 +69,6 @@ def braces(**members: Any) -> str:
     """A C++ initialiser for the members that are not None, in their order."""
     texts = {k: str(v).lower() if isinstance(v, bool) else v for k, v in members.items()}
     return "{" + ", ".join(f".{k} = {v}" for k, v in texts.items() if v is not None) + "}"
-
-
-def with_fewer_resident(kernel: Kernel) -> Kernel | None:
-    """The kernel with room for more registers, unless it already has a unit to itself."""
-    before, count, after = re.split(r"(?<=BL_RESIDENT_GROUPS )(\d+)", kernel.source)
-    fewer = int(count) * 3 // 4
-    return replace(kernel, source=f"{before}{fewer}{after}") if fewer else None
 
 
 def known_strides(x: Operand, limit: int) -> dict[str, int]:
@@ -155,11 +154,10 @@ def build(
         d_size_logs=sum((x.size.bit_length() - 1) << 4 * i for i, x in enumerate(p.d)),
     )
     types = (p.a.dtype, p.b.dtype, p.value, dtypes.sum_type(p.value), p.c.dtype)
-    source = f"""\
+    body = f"""\
 #define BL_THREADS {threads}
 #define BL_WAVE_SIZE {wave_size}
 #define BL_LDS_BYTES {lds_bytes}
-#define BL_RESIDENT_GROUPS {resident_groups}
 #define BL_EMULATED {int(not atom.native_on(device) if atom else device.is_cpu)}
 {includes}
 using namespace batchlas;
@@ -173,7 +171,7 @@ using Mainloop = {mainloop};
 BL_KERNEL(Mainloop)
 """
     return Launch(
-        Kernel(source, threads, lds_bytes, wave_size, atom.name if atom else None),
+        Kernel(body, threads, lds_bytes, wave_size, atom.name if atom else None, resident_groups),
         groups,
         (*((int(x.buffer), x.offset * x.size) for x in p.tensors), *pointers),
         bool(p.epilogue.scalars),

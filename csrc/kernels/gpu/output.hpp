@@ -59,16 +59,12 @@ struct StagedLines {
     });
   }
 
-  // Starts to copy to LDS, from the 16-byte boundary before each line to its very end.
+  // Starts to copy to LDS, in the aligned 16-byte pieces that hold the lines.
   BL_INLINE void copy_in() const {
     for_each_slot<ceil_div(Length + !Aligned * (vector - 1), vector), widest_access>(
         [&](auto in_lds, auto in_memory, int slot, int past, bool wanted) BL_LAMBDA {
           const int at = slot * vector - past;
-          if constexpr (Aligned) {
-            copy_async_if<widest_access>(wanted && at < length, in_lds(at), in_memory(at), true);
-          } else if (wanted && at < length) {
-            copy_async<widest_access>(in_lds(at), in_memory(at), least(length - at, vector) * size);
-          }
+          copy_async_if<widest_access>(wanted && at < length, in_lds(at), in_memory(at), true);
         });
   }
 

@@ -85,8 +85,16 @@ struct StagedOperand {
     } else {
       BL_UNROLL
       for (int e = 0; e < length<Fragment>; ++e) {
-        const auto x = load_run<1, size>(address(position(lane, e), 0)).get(0);
+        auto x = load_run<1, size>(address(position(lane, e), 0)).get(0);
         if constexpr (parts == 2) {
+          // An atom takes each part in neighbouring registers. Unless they are copied there now,
+          // NVIDIA's compiler copies them again for every instruction.
+          if constexpr (size == widest_access && Atom::lanes > 1) {
+            auto bits = bit_cast<Chunk<size, 4>>(x);
+            BL_UNROLL
+            for (u32& word : bits.words) word = copied_if(true, word);
+            x = bit_cast<Scalar<T>>(bits);
+          }
           const auto z = as_input<P, Complex<Input>, Conjugate>(x);
           fragment[0].set(e, {z.re}), fragment[1].set(e, {z.im});
         } else {

@@ -12,6 +12,7 @@ struct Access {
   bool along_k;   // neighbours in memory follow K
   int vector;     // elements in one load
   int alignment;  // of each load's address, in bytes
+  bool fixed;     // the strides are compiled in
 };
 
 // Sixteen bytes of narrow elements at any address, read as the two aligned chunks around them.
@@ -101,9 +102,14 @@ class TileLoader {
   // A copy of part of a vector takes several more instructions, and is needed only where K ends.
   template <bool SplitVector>
   BL_INLINE void start_loads(Matrix<T> source, int line_count, int length, Scalar<T>* stage) {
+    const Scalar<T>* first;
+    int reached = 0;
     Loaders::for_each_step([&](Step at) BL_LAMBDA {
-      const Scalar<T>* first = source.at(at.line, at.slot * vector);
-      const i64 offset = at.down * source.row + at.along * vector * source.col;
+      if (at.index == 0) first = source.at(at.line, at.slot * vector);
+      // Unless the offsets are constants, compilers would keep two registers for each.
+      if (!Source.fixed && !straddles && at.along == 0)
+        first = opaque_global(first + (at.down - reached) * source.row), reached = at.down;
+      const i64 offset = (at.down - reached) * source.row + at.along * vector * source.col;
       const bool in_lines = has_line(at, line_count);
       if constexpr (!asynchronous) {
         pending_[at.index].start(first, offset, valid_in(at, length), at.inside && in_lines);

@@ -7,11 +7,12 @@ import io
 import re
 import struct
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from .. import cache
 from ..device import Device
-from ..launch import KERNEL_NAME, Kernel, Launch, TensorMap, with_fewer_resident
+from ..launch import KERNEL_NAME, Kernel, Launch, TensorMap
 from . import LOADED_KERNELS, Compiled, CompileError, Launcher
 
 try:
@@ -59,8 +60,10 @@ def _compile(kernel: Kernel, device: Device) -> Compiled:
 def build(kernel: Kernel, device: Device) -> Compiled:
     """The kernel's cubin. This needs no GPU."""
     compiled = _compile(kernel, device)
-    roomier = compiled.spilled_bytes > HARMLESS_SPILL and with_fewer_resident(kernel)
-    return _compile(roomier, device) if roomier else compiled
+    fewer = kernel.resident_groups * 3 // 4
+    if compiled.spilled_bytes > HARMLESS_SPILL and fewer:
+        return _compile(replace(kernel, resident_groups=fewer), device)
+    return compiled
 
 
 def cached_binary(kernel: Kernel, device: Device) -> bytes:

@@ -172,10 +172,12 @@ def streams(p: Problem) -> list[tuple[int, int]]:
 
 
 def _fetch_schedule(p: Problem, tiles: int) -> tuple[int, ...]:
-    """The words for `fetch_ahead`. The last items are left out, since shares are rounded up."""
-    ahead = ceil_div(FETCH_DISTANCE, sum(size for _, size in streams(p)))
+    """The words for `fetch_ahead`, if any. Shares are rounded up, so the last items get none."""
+    if not (found := streams(p)):
+        return ()
+    ahead = ceil_div(FETCH_DISTANCE, sum(size for _, size in found))
     words = [(p.items - ahead - 2) * tiles]
-    for low, size in streams(p):
+    for low, size in found:
         words += [low + ahead * size, (size << 8) // tiles if size >= 32 else 0]
     return tuple(words)
 
@@ -198,14 +200,16 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
                 f"the policy has each work-item make {loads} loads for one slab; "
                 f"the limit is {MAX_LOADS_PER_THREAD}"
             )
-        accesses.append(braces(along_k=along_k, vector=vector, alignment=alignment))
+        accesses.append(
+            braces(along_k=along_k, vector=vector, alignment=alignment, fixed=policy.fixed_sizes)
+        )
 
     stored, tiles = (
         store(p, policy, device),
         ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n),
     )
     skip_m, skip_n = skips(p, policy)
-    fetches = policy.fetch_ahead and bool(streams(p))
+    fetches = _fetch_schedule(p, tiles) if policy.fetch_ahead else ()
     policy_members = braces(
         tile_m=policy.tile_m,
         tile_n=policy.tile_n,
@@ -230,7 +234,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         transpose_c=traits.transpose_c,
         staged_d=stored.staged_d,
         c_offset=stored.offset,
-        fetch_ahead=fetches,
+        fetch_ahead=bool(fetches),
         skip_m=skip_m,
         skip_n=skip_n,
     )
@@ -245,7 +249,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         f"gpu::TileGemmTraits{traits_members}>",
         groups=p.items * tiles,
         threads=policy.threads_per_group,
-        schedule=_fetch_schedule(p, tiles) if fetches else (0,),
+        schedule=fetches or (0,),
         # A lone matrix's M is often a batch size in disguise.
         sizes=("mnk" if p.items > 1 else "nk") if fixed else "",
         strides=tuple(
