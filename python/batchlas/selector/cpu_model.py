@@ -100,7 +100,8 @@ def dot_cycles(p: Problem, policy: DotPolicy) -> float:
     adding_lanes = rows * cols * parts * lanes.bit_length()
     tile = ceil_div(p.k, lanes) * step + adding_lanes + (2 if policy.fixed_sizes else 20)
     cycles = p.items * ceil_div(p.m, rows) * ceil_div(p.n, cols) * tile
-    # Nothing is blocked, so B must stay in cache while A goes by.
-    if p.m > rows and p.k * p.n * p.b.size > L1_BYTES:
+    # Nothing is blocked, so B must stay in cache from each tile to the next that shares its lines.
+    rereads = p.m > rows or (p.n > cols and p.b.row != 1)
+    if rereads and p.k * p.n * p.b.size > L1_BYTES:
         cycles *= 1.3 if p.n <= cols else 2
     return cycles
