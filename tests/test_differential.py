@@ -14,10 +14,12 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
 def draw(rng, dtype):
-    """Mostly small products. One in 25 is big enough for a kernel that is fitted to it."""
+    """Mostly small products. A few are large, or so many that their sizes are compiled in."""
     m, n, k = (int(2 ** rng.uniform(0, 6.5)) * (rng.random() > 0.01) for _ in "mnk")
     batch = tuple(rng.integers(1, 4, rng.integers(3)))
-    if rng.random() < 0.04:
+    if (kind := rng.random()) < 0.08:
+        batch = (260,)
+    elif kind < 0.12:
         m, n, k = (int(2 ** rng.uniform(0, 10)) for _ in "mnk")
         m, n, k = (m % 12 + 1, n % 12 + 1, 90_001) if rng.random() < 0.1 else (m, n, k)
         batch = (max(min(10**7 // (m * n * k), 10**6 // (m * k + k * n + m * n), 3000), 1),)

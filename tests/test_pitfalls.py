@@ -39,6 +39,11 @@ def test_the_layout_of_out_changes_no_value(layout, batch):
     np.testing.assert_array_equal(check(a, b, layout), a @ b)
 
 
+@pytest.mark.parametrize("rows", [5, 6])
+def test_float16_columns_that_are_transposed_in_overlapping_squares(rows):
+    check(*operands((300,), rows, 16, 32, "float16", ("transposed", "dense")))
+
+
 def test_a_stack_of_rows_times_a_vector():
     assert matmul(np.ones((2, 1, 2)), np.ones(2)).tolist() == [[2], [2]]
 

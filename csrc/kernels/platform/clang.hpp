@@ -36,7 +36,17 @@ BL_INLINE T fused_multiply_add(T x, T y, T z) {
 
 template <int N>
 BL_INLINE Lanes<f32, N> from_f16(Lanes<u16, N> bits) {
-  return cast_lanes<f32, N>(bit_cast<Lanes<_Float16, N>>(bits));
+  auto values = cast_lanes<f32, N>(bit_cast<Lanes<_Float16, N>>(bits));
+#if BL_CPU
+  // LLVM may interleave two vectors before it widens them instead of after, and beyond four lanes
+  // it then takes the wrong ones. So it must not see where these came from.
+  if constexpr (N > 4 && 4 * N <= BL_VECTOR_BYTES) {
+    asm("" : "+vr"(values));
+  } else if constexpr (N > 4) {
+    values.lo = from_f16<N / 2>(bits.lo), values.hi = from_f16<N / 2>(bits.hi);
+  }
+#endif
+  return values;
 }
 
 template <int N>
