@@ -1,13 +1,14 @@
 """Kinds of fault that other batched matmuls have had."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import batchlas as bl
 from batchlas import program
-from support import blank, check, matmul, on_device, operand, operands
+from support import blank, check, matmul, on_device, operand, operands, run_python
 
 
 def test_rows_broadcast_within_a_matrix():
@@ -42,6 +43,16 @@ def test_the_layout_of_out_changes_no_value(layout, batch):
 @pytest.mark.parametrize("rows", [5, 6])
 def test_float16_columns_that_are_transposed_in_overlapping_squares(rows):
     check(*operands((300,), rows, 16, 32, "float16", ("transposed", "dense")))
+
+
+@pytest.mark.only("cpu")
+def test_float16_rows_that_end_inside_a_vector_where_there_are_no_masks():
+    code = """
+        from support import check, operands
+        for cols in (6, 7):
+            check(*operands((300,), 3, cols, 4, "float16", ("stepped", "transposed")), "sliced")
+    """
+    run_python(code, CL_CONFIG_CPU_TARGET_ARCH="core-avx2", PYTHONPATH=Path(__file__).parent)
 
 
 def test_a_stack_of_rows_times_a_vector():

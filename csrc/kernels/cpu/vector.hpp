@@ -178,8 +178,13 @@ BL_INLINE void store_first(Scalar<T>* p, Pack<T, N> values, int count) {
   } else {
     Scalar<T> all[N];
     store(all, values);
-    BL_ROLLED
-    for (int i = 0; i < count; ++i) p[i] = all[i];
+    // In powers of two: the compiler would narrow a conversion to a known count, but SYCL's CPU
+    // device converts by library calls, which exist for few widths.
+    int at = 0;
+    BL_UNROLL
+    for (int piece = N; piece > 0; piece /= 2) {
+      if (count & piece) __builtin_memcpy(p + at, all + at, piece * sizeof *p), at += piece;
+    }
   }
 }
 
