@@ -80,16 +80,18 @@ struct Cpu {
     static constexpr int from(int i) { return i * Packed::scales_per_step / column_words; }
   };
 
-  // Brings later weights into cache: `pace` bytes of them for each line that is read.
+  // Brings later weights into cache: `pace` bytes of them for each line that is read. `skip` passes
+  // over columns that only pad the panel.
   struct Fetcher {
     u64 address;
-    int pace;
+    int pace, skip = 0;
     BL_INLINE void advance() {
       BL_UNROLL
       for (int line = 0; line < ceil_div(vectors * lanes * 4, cache_line); ++line) {
         prefetch(address);
         address += pace;
       }
+      if constexpr (tile_cols < panel_cols) address += skip;
     }
   };
 
@@ -211,12 +213,17 @@ struct Cpu {
       BL_ROLLED
       for (int stream = 0; stream < streams; ++stream) {
         const bool last = stream + 1 == streams;
+        const int col0 = stream / P::facts.sums * panel_cols;
+        const int cols = least(share.cols - col0, panel_cols);
         const Panel next = panel(last ? 0 : stream + 1);
         const i64 next_first = last ? first + steps : first;
         Fetcher fetcher{u64(next.vector_at(next_first, 0, 0)), ceil_div(cache_line, passes)};
         // Weights that are read in one pass need not wait in cache for long.
-        if (passes == 1 && tile_cols == panel_cols) {
-          fetcher.address = u64(panel(stream).vector_at(first + 2, 0, 0));
+        if (passes == 1 && cols <= tile_cols) {
+          constexpr int read = most(tile_cols * vector_bytes, cache_line),
+                        row = step_bytes / lane_groups;
+          fetcher.address = u64(panel(stream).vector_at(first + 2 * row / read, 0, 0));
+          fetcher.skip = row - read;
         }
         if constexpr (Packed::scaled) {
           for (u64 line = u64(next.scales_at(next_first, 0));
@@ -226,10 +233,9 @@ struct Cpu {
         BL_ROLLED
         for (int row = 0; row < share.rows; row += rows) {
           BL_ROLLED
-          for (int col = 0; col < panel_cols; col += tile_cols) {
-            multiply_tile(
-                &sums[stream % P::facts.sums][row][stream / P::facts.sums * panel_cols + col],
-                k > 0, a + row * a_pitch, panel(stream), first, steps, col, fetcher);
+          for (int col = 0; col < cols; col += tile_cols) {
+            multiply_tile(&sums[stream % P::facts.sums][row][col0 + col], k > 0, a + row * a_pitch,
+                          panel(stream), first, steps, col, fetcher);
           }
         }
       }

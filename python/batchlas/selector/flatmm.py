@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..arithmetic import ceil_div, clamp, round_up
+from ..arithmetic import ceil_div, clamp, next_power_of_two, round_up
 from ..device import Device
 from ..mainloops import flatmm
 from ..packing import PANEL
@@ -30,12 +30,15 @@ def _for_cpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
     panels = p.items * ceil_div(p.n, PANEL) * ceil_div(p.m, 128)
     slices = k_batch or clamp(min(device.units // panels, p.k // 4096), 1, device.units)
     depth = min(8 * PANEL_BLOCK_BYTES // PANEL // packing.bits, 1024)
-    for rows in range(1, 7 if lanes == 16 else 6):
-        vectors = 4 if lanes == 16 else {1: 8, 2: 4}.get(rows, 2)
+    # Weights of a few columns are mostly padding, whose cache lines a narrow tile never reads.
+    cols = clamp(next_power_of_two(p.n), 4, PANEL)
+    most_rows = 5 if lanes == 8 else 6 if cols == PANEL else 8
+    for rows in range(1, most_rows + 1):
+        vectors = min(4 if lanes == 16 else {1: 8, 2: 4}.get(rows, 2), 4 * cols // lanes)
         tiles = ceil_div(p.m, rows)
         block_m = rows if tiles == 1 else round_up(128, rows)
         # A tile that reads the weights just once streams best in long runs.
-        block_k = 8192 if tiles == 1 and lanes * vectors == 4 * PANEL else depth
+        block_k = 8192 if tiles == 1 and lanes * vectors == 4 * cols else depth
         atom = cpu_policies.vector_atom(p, device)
         policy = CpuFlatmmPolicy(lanes, rows, vectors, block_m, 1024 // p.sums, block_k, atom)
         # Each tile loads and widens the weights again.
