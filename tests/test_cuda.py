@@ -130,20 +130,6 @@ def test_kernels_that_start_early_still_see_what_came_before(torch, k_batch):
     assert torch.equal(x, wanted.roll(40, 1))
 
 
-@pytest.mark.parametrize("k_batch", [1, 3])
-@pytest.mark.parametrize("through_lds", [False, True])
-def test_weights_too_large_to_stay_in_l2(request, torch, through_lds, k_batch):
-    policy = bl.FlatmmPolicy((16, 64, 128), (1, 4, 1), (16, 16, 32))
-    if through_lds:
-        request.getfixturevalue("hopper")
-        policy = bl.WarpgroupFlatmmPolicy((16, 64, 128))
-    a, b = (
-        torch.randint(-2, 3, shape, device="cuda").half() for shape in ((9, 4000), (4000, 16001))
-    )
-    result = bl.flatmm(a, bl.pack(b), k_batch=k_batch, policy=policy, dtype="float32")
-    assert torch.equal(result.double(), a.double() @ b.double())
-
-
 def test_a_thread_with_no_current_context(torch):
     from concurrent.futures import ThreadPoolExecutor
 

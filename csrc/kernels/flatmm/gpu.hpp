@@ -77,9 +77,8 @@ struct Gpu : Tile<P, Packed, Atom, Policy.tiling> {
         BL_UNROLL
         for (int i = 0; i < LinesB::count * lane_vectors; ++i) {
           const int line = i / lane_vectors, v = i % lane_vectors;
-          stream_four_words<Policy.tiling.passing>(
-              (u32*)mine.vectors[line][v].words,
-              panel.vector_at(u64(first) + further, v, LinesB::distance(line)));
+          stream_four_words((u32*)mine.vectors[line][v].words,
+                            panel.vector_at(u64(first) + further, v, LinesB::distance(line)));
         }
         if constexpr (Packed::scaled) {
           BL_UNROLL

@@ -20,7 +20,6 @@ struct Tiling {
   int block_m, block_n, waves_m, waves_n, waves_k, warp_m, warp_n;
   int slices;    // that meet in one cluster
   bool partial;  // the slices meet in the workspace instead
-  bool passing;  // the weights are read once, and would only push all else out of L2
 };
 
 template <class P, class Packed, class Atom, Tiling T>

@@ -78,8 +78,8 @@ struct Warpgroup {
       BL_UNROLL
       for (int which = 0; which < matrices; ++which) {
         const hopper::TensorMap* map = maps.each + 1 + which * (1 + Packed::scaled);
-        hopper::load_box<1, tiling.passing>(stage(index).weights[which], map[0],
-                                            {0, int(step), {panel, 0}}, filled);
+        hopper::load_box<1>(stage(index).weights[which], map[0], {0, int(step), {panel, 0}},
+                            filled);
         if constexpr (Packed::scaled) {
           const int row = step / Packed::steps_per_scale;
           hopper::load_box<1>(scales(index)[which], map[1], {0, row, {panel, 0}}, filled);

@@ -87,7 +87,6 @@ BL_INLINE u32 spread_bytes(u32 low, u32 high, int pair) {
 }
 
 // From 16-byte aligned global memory that is read only once.
-template <bool Passing = false>
 BL_INLINE void stream_four_words(u32* words, const u32* from) {
   __builtin_memcpy(words, __builtin_assume_aligned(from, 16), 16);
 }

@@ -132,27 +132,12 @@ BL_INLINE void load_four_words_if(bool wanted, u32* words, const u32* from) {
       : "l"(__cvta_generic_to_global(from)), "r"(int(wanted)));
 }
 
-// A hint that what a load brings into L2 should be the first to leave it. From Ampere on.
-BL_INLINE u64 evicted_first() {
-  u64 hint;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(hint));
-  return hint;
-}
-
-// From 16-byte aligned global memory that this unit reads only once, or with Passing, that all do.
-// The load stays where it is written, well before its use. With ".nc" it could even move above the
-// wait for the previous kernel.
-template <bool Passing>
+// From 16-byte aligned global memory that is read only once. The load stays where it is written,
+// well before its use. With ".nc" it could even move above the wait for the previous kernel.
 BL_INLINE void stream_four_words(u32* words, const u32* from) {
-#define BL_STREAM(variant, operand, hint)                                                       \
-  asm volatile("ld.global.L1::no_allocate" variant ".v4.b32 {%0, %1, %2, %3}, [%4]" operand ";" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                 \
-               : "l"(__cvta_generic_to_global(from)), "l"(hint))
-  if constexpr (Passing && __CUDA_ARCH__ >= 800) {
-    BL_STREAM(".L2::cache_hint", ", %5", evicted_first());
-  } else {
-    BL_STREAM("", "", u64(0));
-  }
+  asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(__cvta_generic_to_global(from)));
 }
 
 BL_INLINE char* lds() {

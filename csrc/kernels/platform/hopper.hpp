@@ -130,24 +130,20 @@ BL_INLINE Coordinates box_at(const auto& args, const auto& item, int tensor, boo
 }
 
 // Copies one box to the same place in the LDS of each of the cluster's first Receivers groups, or
-// to this group's alone. What lies outside the array arrives as zeros. A Passing box is not needed
-// in L2 again.
-template <int Receivers, bool Passing = false>
+// to this group's alone. What lies outside the array arrives as zeros.
+template <int Receivers>
 BL_INLINE void load_box(void* to, const TensorMap& map, Coordinates at, Barrier& done) {
-#define BL_LOAD_BOX(variant, last_operand)                                                  \
+#define BL_LOAD_BOX(variant, mask)                                                          \
   asm volatile(                                                                             \
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" variant \
-      ";" ::"r"(lds_address(to)),                                                           \
+      " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(lds_address(to)),                \
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]),          \
-      "r"(lds_address(&done)), last_operand                                                 \
+      "r"(lds_address(&done)), "h"(u16((1 << Receivers) - 1))                               \
       : "memory")
-#define BL_BOX " [%0], [%1, {%2, %3, %4, %5}], [%6]"
-  if constexpr (Receivers > 1) {
-    BL_LOAD_BOX(".multicast::cluster" BL_BOX ", %7", "h"(u16((1 << Receivers) - 1)));
-  } else if constexpr (Passing) {
-    BL_LOAD_BOX(".L2::cache_hint" BL_BOX ", %7", "l"(evicted_first()));
+  if constexpr (Receivers == 1) {
+    BL_LOAD_BOX("", "");
   } else {
-    BL_LOAD_BOX(BL_BOX, "n"(0));
+    BL_LOAD_BOX(".multicast::cluster", ", %7");
   }
 }
 

@@ -41,10 +41,7 @@ def cluster(slices: int, device: Device) -> int:
 def tiling(p: Problem, device: Device, **members: int) -> str:
     """`Tiling` of tile.hpp, from its other members."""
     together = cluster(slices(p), device)
-    # Smaller weights may still be in L2 when the next call wants them.
-    large = p.sums * p.items * packing_of(p).matrix_bytes(p.k, p.n) > device.l2_bytes // 2
-    passing = large and p.m <= members["block_m"] and p.distinct_items(p.b) == p.items
-    return braces(**members, slices=together, partial=together < slices(p), passing=passing)
+    return braces(**members, slices=together, partial=together < slices(p))
 
 
 def staged_bytes(p: Problem, rows: int, cols: int, waves_k: int) -> int:
