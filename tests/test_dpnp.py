@@ -49,6 +49,53 @@ def test_bad_input():
         bl.matmul(a, a, out=frozen)
 
 
+def finished_product(a):
+    result = bl.matmul(a, a)
+    a.sycl_queue.wait()
+    return result
+
+
+def address(array):
+    return array.get_array().usm_data._pointer
+
+
+@pytest.mark.parametrize("usm_type", ["device", "shared", "host"])
+def test_a_results_memory_is_reused_only_when_nothing_refers_to_it(usm_type):
+    queue = dpctl.SyclQueue("cpu")
+    ones, twos = (dpnp.full((99, 8, 8), x, usm_type=usm_type, sycl_queue=queue) for x in (1.0, 2.0))
+    view = finished_product(ones)[5:]
+    exported = dpnp.from_dlpack(finished_product(ones))
+    dropped = address(finished_product(ones))
+    taken_by_dpnp = dpnp.empty_like(ones)
+    result = finished_product(twos)
+    assert address(result) == dropped != address(taken_by_dpnp)
+    assert (result.usm_type, result.sycl_queue) == (usm_type, queue)
+    assert (view == 8).all() and (exported == 8).all() and (result == 32).all()
+
+
+def test_a_dropped_result_is_kept_for_unfinished_work_of_dpnp():
+    ones, twos = (dpnp.full((999, 8, 8), x) for x in (1.0, 2.0))
+    slow = dpnp.ones((1500, 1500))
+    result = finished_product(ones)
+    finished_product(twos[1:])
+    bl.matmul(slow, slow)
+    doubled = result + result
+    del result
+    # Another thread's work is not ordered after this one's.
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(finished_product, twos).result()
+    assert (doubled == 16).all() and (other == 32).all()
+
+
+def test_the_memory_of_dropped_results_is_bounded():
+    from batchlas.arrays import recycled_usm
+
+    a = dpnp.ones((30_000, 8, 8))
+    for skipped in range(6):
+        finished_product(a[skipped:])
+    assert 0 < sum(block.nbytes for _, block in recycled_usm._recent) <= 64 << 20
+
+
 def chain(seed, size=150, steps=20):
     """Producer, product and consumer with no waits, dropping each operand at once."""
     x = dpnp.full((3, size, size), float(seed))

@@ -29,6 +29,10 @@ PYBIND11_MODULE(_sycl, module) {
            sycl::info::event_command_status::complete;
   });
 
+  module.def("owner_count", [](const dpctl::memory::usm_memory& memory) {
+    return memory.get_smart_ptr_owner().use_count();
+  });
+
   module.def(
       "build",
       [](const sycl::queue& queue, const std::string& name, const std::string& source,

@@ -1,6 +1,7 @@
 """dpnp arrays and `usm_ndarray`, on their own SYCL queue."""
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -16,7 +17,7 @@ from .._arrays import survey_facts
 from ..backends import Queue
 from ..backends.sycl import DeviceQueue, release_finished
 from ..layout import Layout
-from . import Allocator, Survey, huge_pages
+from . import Allocator, Survey, huge_pages, recycled_usm
 
 ARRAY_TYPES = (dpnp.ndarray, usm_ndarray)
 FIXED_IN_PLACE = True
@@ -63,12 +64,15 @@ def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
     usm_type = get_coerced_usm_type([array.usm_type for array in arrays])
     place = {"queue": arrays[0].sycl_queue}
     plain = all(isinstance(array, usm_ndarray) for array in arrays)
-    huge = layout.span[1] >= huge_pages.WORTHWHILE_BYTES and arrays[0].sycl_device.is_cpu
+    size, on_cpu = math.prod(shape) * dtype.itemsize, arrays[0].sycl_device.is_cpu
+    huge = on_cpu and size >= huge_pages.WORTHWHILE_BYTES
+    recycled = on_cpu and size in recycled_usm.SIZES
 
     def allocate() -> tuple[Any, int]:
         release_finished()
         try:
-            usm = usm_ndarray(shape, dtype, buffer=usm_type, order=order, buffer_ctor_kwargs=place)
+            buffer = recycled_usm.memory(size, usm_type, **place) if recycled else usm_type
+            usm = usm_ndarray(shape, dtype, buffer=buffer, order=order, buffer_ctor_kwargs=place)
         except USMAllocationError:
             raise MemoryError(f"the device has no room for an array of shape {shape}") from None
         if huge:

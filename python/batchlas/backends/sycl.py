@@ -28,6 +28,7 @@ except ImportError as error:
 _OPTIONS = ("-std=c++20", "-nostdinc", "-I.", "-ffp-model=precise", "-fno-strict-aliasing", "-w")
 _XE_VECTOR_ENGINES = 8
 _compiling = threading.Lock()
+owner_count = _sycl.owner_count
 
 
 def _cpu_features() -> frozenset[str]:
