@@ -74,17 +74,17 @@ def test_a_results_memory_is_reused_only_when_nothing_refers_to_it(usm_type):
 
 
 def test_a_dropped_result_is_kept_for_unfinished_work_of_dpnp():
-    ones, twos = (dpnp.full((999, 8, 8), x) for x in (1.0, 2.0))
-    slow = dpnp.ones((1500, 1500))
+    ones, slow = dpnp.ones((999, 8, 8)), dpnp.ones((1500, 1500))
+    assert (ones + ones == 2).all()
     result = finished_product(ones)
-    finished_product(twos[1:])
-    bl.matmul(slow, slow)
-    doubled = result + result
+    bl.matmul(slow, slow, out=dpnp.empty_like(slow))
+    doubled, being_read = result + result, address(result)
+    pending = dpctl.utils.SequentialOrderManager[ones.sycl_queue].submitted_events
     del result
-    # Another thread's work is not ordered after this one's.
-    with ThreadPoolExecutor(1) as pool:
-        other = pool.submit(finished_product, twos).result()
-    assert (doubled == 16).all() and (other == 32).all()
+    reused = address(bl.matmul(ones, ones)) == being_read
+    complete = dpctl.event_status_type.complete
+    assert not reused or all(event.execution_status == complete for event in pending)
+    assert (doubled == 16).all()
 
 
 def test_the_memory_of_dropped_results_is_bounded():
