@@ -75,16 +75,16 @@ def test_a_results_memory_is_reused_only_when_nothing_refers_to_it(usm_type):
 
 def test_a_dropped_result_is_kept_for_unfinished_work_of_dpnp():
     ones, slow = dpnp.ones((999, 8, 8)), dpnp.ones((1500, 1500))
-    assert (ones + ones == 2).all()
+    assert (-ones == -1).all()
     result = finished_product(ones)
     bl.matmul(slow, slow, out=dpnp.empty_like(slow))
-    doubled, being_read = result + result, address(result)
+    negated, being_read = -result, address(result)
     pending = dpctl.utils.SequentialOrderManager[ones.sycl_queue].submitted_events
     del result
     reused = address(bl.matmul(ones, ones)) == being_read
     complete = dpctl.event_status_type.complete
     assert not reused or all(event.execution_status == complete for event in pending)
-    assert (doubled == 16).all()
+    assert (negated == -8).all()
 
 
 def test_the_memory_of_dropped_results_is_bounded():

@@ -242,6 +242,13 @@ def test_groups_of_rows_split_along_k(policy, k, k_batch):
     check_row_groups([40, 0, 3, 9], 60, 45, k, "float32", False, policy=policy, k_batch=k_batch)
 
 
+@pytest.mark.parametrize(("dtype", "n"), [("complex64", 13), ("complex128", 3), ("float32", 24)])
+def test_one_long_product_that_the_selector_splits(dtype, n):
+    a, b = matrices([(3, n, 70_001)], dtype)
+    assert_products(a, b, grouped(a, b))
+    check_row_groups([3], 4, n, 70_001, dtype, False)
+
+
 def test_split_groups_leave_spare_rows_zero_under_an_epilogue():
     a, b = operand((9, 300), "float32"), operand((2, 300, 5), "float32")
     keywords = {"group_sizes": np.array([4, 3]), "epilogue": lambda x: x + 1, "k_batch": 2}

@@ -94,7 +94,8 @@ def schedule(
     device: Device,
 ) -> Schedule:
     # Rounded, so that like lists share a kernel.
-    typical = tuple(next_power_of_two(max(int(x), 2)) for x in products.typical)
+    *sizes, count = (next_power_of_two(max(int(x), 1)) for x in products.typical)
+    typical = (*(max(size, 2) for size in sizes), count)
     kernels = _kernels(stand_ins, request, device, tuple(x.common for x in tensors), typical)
     p, choice, (launch, *adding) = kernels
     tile_m, tile_n = ragged.largest_tile(choice.policy, device)

@@ -48,7 +48,7 @@ def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
     best = min(candidates(p, device), key=lambda choice: choice.cycles)
     if not repeats and general_cycles - best.cycles < WORTHWHILE_CYCLES:
         return fallback
-    return replace(best, k_batch=k_batch or _slices(upright, device))
+    return replace(best, k_batch=k_batch or slices(upright, device))
 
 
 def candidates(p: Problem, device: Device) -> Iterator[Choice]:
@@ -71,14 +71,14 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
             yield Choice(dot, 1, reason, cpu_model.dot_cycles(q, dot))
 
 
-def _slices(p: Problem, device: Device) -> int:
+def slices(p: Problem, device: Device) -> int:
     """Splits K where the outputs are few, so that each thread reads its own run of memory."""
     if p.items >= device.units or (
         min(p.m, p.n) > THIN_ROWS // 2 and p.outputs > 4096 * device.units
     ):
         return 1
-    # Whole rows of A are already runs of their own.
-    if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1):
+    # Whole rows of A are already runs of their own, but a ragged product's tiles are too tall.
+    if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1 and not p.ragged):
         return 1
     if p.n >= 16 * device.units and p.b.row == 1:
         return 1

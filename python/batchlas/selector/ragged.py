@@ -8,7 +8,7 @@ from ..arithmetic import ceil_div, clamp, round_up
 from ..device import Device
 from ..policy import RegisterTilePolicy
 from ..problem import Problem
-from . import cpu_model, cpu_policies, flatmm, gpu, gpu_dot, gpu_tiled
+from . import cpu, cpu_model, cpu_policies, flatmm, gpu, gpu_dot, gpu_tiled
 from .choice import Choice
 from .cpu_model import L1_BYTES
 
@@ -38,7 +38,8 @@ def candidates(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choi
     if p.packing:
         yield from (replace(x, k_batch=k_batch or 1) for x in flatmm.candidates(typical, device, 1))
     elif device.is_cpu:
-        yield from (replace(x, k_batch=k_batch or 1) for x in _for_cpu(typical, device))
+        slices = k_batch or cpu.slices(typical, device)
+        yield from (replace(x, k_batch=slices) for x in _for_cpu(typical, device))
     else:
         yield from _for_gpu(typical, device, k_batch)
 
@@ -65,12 +66,15 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     small = p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1
     thin = not small and p.m <= cpu_policies.THIN_ROWS
     lanes, vectors = cpu_policies.lanes_for(p, device), 2 // dtypes.parts(p.value)
-    most_rows = 8
+    most_rows, b_in_place = 8, p.m <= 4
     # Few and uneven rows waste least in a low tile, which has to be wide to fill the ports.
     if thin and p.n >= 16 * lanes and cpu_policies.tallest(p, device, 2 * vectors) >= 4:
         vectors, most_rows = 2 * vectors, 4
     elif thin and p.n <= lanes:
         vectors, most_rows = 1, 4 if p.m <= 8 else 8
+        # A masked load takes one register, which complex values fill with half as many lanes.
+        if p.m <= 8 and p.value.kind == "c":
+            lanes, b_in_place = lanes // 2, True
     rows = min(cpu_policies.tallest(p, device, vectors), most_rows)
     policy = cpu_policies.cache_blocked(
         p, lanes, rows, vectors, cpu_policies.vector_atom(p, device)
@@ -84,7 +88,7 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
         policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
         reason = "small matrices, read where they lie"
     elif thin:
-        if p.b.col == 1 and (p.m <= 4 or plain):
+        if p.b.col == 1 and (b_in_place or plain):
             policy = replace(policy, pack_b=False, atom=None)
         policy = cpu_policies.streaming(p, policy, round_up(48 if p.m > 4 else 12, rows))
         reason = "few rows: B streams from memory in long runs"
