@@ -20,6 +20,8 @@ OURS = "batchlas"
 SETTLE_SECONDS = 0.25
 #: A peer this many times slower than the best on a sample, and slow outright, runs only the sample.
 HOPELESS_RATIO, HOPELESS_SECONDS = 3, 0.5
+#: How peers say that they cannot do a case.
+REFUSALS = (ImportError, KeyError, MemoryError, RuntimeError, TypeError, ValueError)
 
 WORKLOADS: dict[str, type[Workload]] = {
     **dict.fromkeys(("matmul", "gemm", "gelu"), Batch),
@@ -88,7 +90,7 @@ def measure(
     for peer in (*peers, *references):
         try:
             projections[peer] = _projected(peer, data[peer.library.name])
-        except (ImportError, KeyError, MemoryError, RuntimeError, TypeError, ValueError):
+        except REFUSALS:
             skipped[peer.name] = "cannot multiply these"
     best = math.inf
     for peer in sorted(projections, key=projections.__getitem__):
@@ -98,7 +100,7 @@ def measure(
             continue
         try:
             right = list(filter(workload.is_right, peer.runs(workload)))
-        except (MemoryError, RuntimeError):  # it may copy out a broadcast operand
+        except REFUSALS:  # it may take another path than for the sample, or copy out a broadcast
             skipped[peer.name] = "cannot multiply so many"
             continue
         if right:
