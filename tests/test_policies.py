@@ -46,6 +46,7 @@ class TestRules:
             ({"thread_tile_rows": 1, "thread_tile_cols": 1}, "threads_per_group"),
             ({"stages": 0}, "stages"),
             ({"lds_pad": -1}, "lds_pad"),
+            ({"spread_loads": True}, "two stages"),
             ({"thread_tile_rows": 32, "thread_tile_cols": 32}, "limit"),
             ({"tile_m": "32); evil("}, "integer"),
             ({"tile_m": 32.0}, "integer"),
@@ -97,8 +98,9 @@ class TestRules:
             stage_c=True,
             fixed_sizes=True,
         ),
+        RegisterTilePolicy(32, 48, 8, 4, stages=3, lds_a_layout="row", spread_loads=True),
     ],
-    ids=["one stage", "two stages", "odd", "wide"],
+    ids=["one stage", "two stages", "odd", "wide", "spread"],
 )
 @pytest.mark.parametrize("layouts", LAYOUT_PAIRS, ids="-".join)
 @pytest.mark.parametrize(

@@ -127,6 +127,7 @@ class RegisterTilePolicy(_Checked):
     lds_b_layout: str = "col"
     stage_c: bool = False
     fetch_ahead: bool = False
+    spread_loads: bool = False
     resident_groups: int = 1
     fixed_sizes: bool = False
     transposed: bool = False
@@ -150,6 +151,10 @@ class RegisterTilePolicy(_Checked):
         self._at_most(MAX_UNROLL, "unroll_k")
         self._at_most(MAX_STAGES, "stages")
         self._at_most(32, "resident_groups")
+        self._require(
+            not self.spread_loads or (self.stages > 1 and self.tile_k <= MAX_UNROLL),
+            f"spread_loads needs two stages or more, and a tile_k of at most {MAX_UNROLL}",
+        )
         self._one_of("atom", (None, *ATOMS))
         if self.atom is not None:
             self._check_atom_fits(self.atom)

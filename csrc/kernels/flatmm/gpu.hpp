@@ -207,7 +207,7 @@ struct Gpu : Tile<P, Packed, Atom, Policy.tiling> {
                           stage(index) + (i * waves_k + wave_k()) * Packed::step);
           }
         },
-        advance);
+        advance, gpu::Nothing{});
   }
 
   BL_INLINE static void run(const Arguments& args, i64 group) {

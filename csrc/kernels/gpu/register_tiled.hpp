@@ -37,7 +37,7 @@ struct TileGemmTraits {
   bool transpose_c;
   int staged_d;  // a D tensor that lies as C does, and is copied to C's place in LDS; or -1
   int c_offset;  // of that place, in bytes: 0, or past the stages
-  bool fetch_ahead;
+  bool fetch_ahead, spread_loads;
   bool skip_m, skip_n;  // a wave leaves out its last atoms if they lie outside C
 };
 
@@ -213,15 +213,13 @@ struct RegisterTiled {
     }
   }
 
-  BL_INLINE static void multiply_slab(Sums& sums, int stage, int rows, int cols, int depth) {
+  // Calls go(atoms down, atoms across), with the counts of this wave's atoms that matter.
+  BL_INLINE static void with_live_atoms(int rows, int cols, const auto& go) {
     const Place place = my_place();
-    A::template with_live_atoms<Traits.skip_m>(
-        place.wave_row, rows, [&]<int Down>(Int<Down>) BL_LAMBDA {
-          B::template with_live_atoms<Traits.skip_n>(
-              place.wave_col, cols, [&]<int Across>(Int<Across>) BL_LAMBDA {
-                multiply_steps<Down, Across>(sums, stage, depth);
-              });
-        });
+    A::template with_live_atoms<Traits.skip_m>(place.wave_row, rows, [&](auto down) BL_LAMBDA {
+      B::template with_live_atoms<Traits.skip_n>(place.wave_col, cols,
+                                                 [&](auto across) BL_LAMBDA { go(down, across); });
+    });
   }
 
   BL_INLINE static void multiply(Sums& sums, Matrix<TypeA> a, Matrix<TypeB> b, int rows, int cols,
@@ -232,7 +230,7 @@ struct RegisterTiled {
     TileLoader<TypeB, tile_n, tile_k, B::row_stride, B::k_stride, Traits.b, Traits.pad_n,
                Traits.pad_k, threads>
         load_b;
-    for_each_slab<stages, tile_k>(
+    for_each_slab<stages, tile_k, Traits.spread_loads>(
         k,
         [&](int depth, int stage) BL_LAMBDA {
           load_a.start(a, rows, depth, stage_a(stage));
@@ -243,7 +241,26 @@ struct RegisterTiled {
           load_a.finish(depth, stage_a(stage));
           load_b.finish(depth, stage_b(stage));
         },
-        [&](int depth, int stage) BL_LAMBDA { multiply_slab(sums, stage, rows, cols, depth); });
+        [&](int depth, int stage) BL_LAMBDA {
+          with_live_atoms(rows, cols, [&]<int Down, int Across>(Int<Down>, Int<Across>) BL_LAMBDA {
+            multiply_steps<Down, Across>(sums, stage, depth);
+          });
+        },
+        Nothing{},
+        // Loads share a queue with reads of LDS, so a burst of them would stall the arithmetic.
+        [&](auto reading, int writing) BL_LAMBDA {
+          with_live_atoms(rows, cols, [&]<int Down, int Across>(Int<Down>, Int<Across>) BL_LAMBDA {
+            // They all start in the slab's first half, to have landed by its end.
+            constexpr int steps = tile_k / Atom::k, shares = most(steps / 2, 1);
+            BL_UNROLL
+            for (int i = 0; i < steps; ++i) {
+              multiply_step<Down, Across>(sums, reading, i * Atom::k);
+              load_a.start(a, rows, tile_k, stage_a(writing), {i, shares});
+              load_b.start(b, cols, tile_k, stage_b(writing), {i, shares});
+            }
+          });
+          a = a.from(0, tile_k), b = b.from(0, tile_k);
+        });
   }
 
   // Calls visit(row, col, place in `target`, sum_at) for each of this work-item's runs of sums in

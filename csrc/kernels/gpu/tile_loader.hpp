@@ -15,6 +15,11 @@ struct Access {
   bool fixed;     // the strides are compiled in
 };
 
+// One of several equal shares of a slab's loads. Any other index has none.
+struct Part {
+  int index, count;
+};
+
 // Sixteen bytes of narrow elements at any address, read as the two aligned chunks around them.
 // A chunk is read only if it holds a valid element, so it lies in the array's own page.
 template <class T>
@@ -87,6 +92,9 @@ class TileLoader {
 
   Choose<straddles, StraddlingLoad<T>, PlainLoad<T, vector, Source.alignment>>
       pending_[asynchronous ? 1 : Loaders::steps];
+  // Where this work-item reads in line `reached_`.
+  const Scalar<T>* first_;
+  int reached_;
 
   BL_INLINE static Scalar<T>* in_lds(Scalar<T>* stage, Step at) {
     Scalar<T>* first = stage + at.line * line_stride + at.slot * vector * element_stride;
@@ -101,26 +109,26 @@ class TileLoader {
 
   // A copy of part of a vector takes several more instructions, and is needed only where K ends.
   template <bool SplitVector>
-  BL_INLINE void start_loads(Matrix<T> source, int line_count, int length, Scalar<T>* stage) {
-    const Scalar<T>* first;
-    int reached = 0;
+  BL_INLINE void start_loads(Matrix<T> source, int line_count, int length, Scalar<T>* stage,
+                             Part part) {
     Loaders::for_each_step([&](Step at) BL_LAMBDA {
-      if (at.index == 0) first = source.at(at.line, at.slot * vector);
+      if (at.index * part.count / Loaders::steps != part.index) return;
+      if (at.index == 0) first_ = source.at(at.line, at.slot * vector), reached_ = 0;
       // Unless the offsets are constants, compilers would keep two registers for each.
       if (!Source.fixed && !straddles && at.along == 0)
-        first = opaque_global(first + (at.down - reached) * source.row), reached = at.down;
-      const i64 offset = (at.down - reached) * source.row + at.along * vector * source.col;
+        first_ = opaque_global(first_ + (at.down - reached_) * source.row), reached_ = at.down;
+      const i64 offset = (at.down - reached_) * source.row + at.along * vector * source.col;
       const bool in_lines = has_line(at, line_count);
       if constexpr (!asynchronous) {
-        pending_[at.index].start(first, offset, valid_in(at, length), at.inside && in_lines);
+        pending_[at.index].start(first_, offset, valid_in(at, length), at.inside && in_lines);
       } else if constexpr (SplitVector) {
         if (at.inside && in_lines)
-          copy_async<bytes>(in_lds(stage, at), first + offset,
+          copy_async<bytes>(in_lds(stage, at), first_ + offset,
                             valid_in(at, length) * sizeof *stage);
       } else {
         const bool in_length = !mask_length || at.slot * vector < length - at.along * vector;
         copy_async_if<bytes>(at.inside && (along_k ? in_lines : in_length), in_lds(stage, at),
-                             first + offset, along_k ? in_length : in_lines);
+                             first_ + offset, along_k ? in_length : in_lines);
       }
     });
   }
@@ -142,14 +150,14 @@ class TileLoader {
   }
 
  public:
-  // `rows` and `depth` are how much of the slab lies inside the matrix.
-  BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage) {
+  // `rows` and `depth` are how much of the slab lies inside the matrix. Parts start in order.
+  BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage, Part part = {0, 1}) {
     if constexpr (!along_k) {
-      start_loads<false>(slab.transposed(), depth, rows, stage);
+      start_loads<false>(slab.transposed(), depth, rows, stage, part);
     } else if (asynchronous && MaskK && depth % vector) {
-      start_loads<asynchronous>(slab, rows, depth, stage);
+      start_loads<asynchronous>(slab, rows, depth, stage, part);
     } else {
-      start_loads<false>(slab, rows, depth, stage);
+      start_loads<false>(slab, rows, depth, stage, part);
     }
   }
 

@@ -235,6 +235,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         staged_d=stored.staged_d,
         c_offset=stored.offset,
         fetch_ahead=bool(fetches),
+        spread_loads=policy.spread_loads,
         skip_m=skip_m,
         skip_n=skip_n,
     )

@@ -12,7 +12,7 @@ from ..atoms import Atom, natives
 from ..device import Device
 from ..mainloops import register_tiled
 from ..mainloops.register_tiled import MAX_LOADS_PER_THREAD
-from ..policy import RegisterTilePolicy
+from ..policy import MAX_UNROLL, RegisterTilePolicy
 from ..problem import WIDEST_ACCESS, Operand, Problem
 from . import gpu_model
 from .choice import Choice
@@ -159,6 +159,7 @@ def candidates(
     p: Problem, device: Device, shaped: bool, fixed: bool, transposed: bool, k_batch: int | None
 ) -> Iterator[Choice]:
     can_fetch = shaped and device.compute_capability >= 90 and bool(register_tiled.streams(p))
+    can_spread = shaped and device.compute_capability >= 80 and not p.ragged
     for atom in native_atoms(p, device):
         depths = list(_depths(p, atom, shaped))
         for (rows, cols), (tile_k, stages) in itertools.product(
@@ -184,5 +185,7 @@ def candidates(
                 # A ring of wide elements is deep enough to hide memory's latency.
                 fetches = can_fetch and slices == 1 and (stages == 1 or p.a.size <= 2)
                 forms = [policy] + [replace(policy, fetch_ahead=True)] * fetches
+                if can_spread and stages > 1 and tile_k <= MAX_UNROLL:
+                    forms.append(replace(policy, spread_loads=True))
                 choices = (Choice(x, slices, reason, estimate(p, x, device, slices)) for x in forms)
                 yield min(choices, key=lambda x: x.cycles)

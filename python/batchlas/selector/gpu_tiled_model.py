@@ -49,6 +49,11 @@ FETCHED_TRAFFIC = 1.26
 #: Factors for fetching ahead, and for a fair comparison with the other mainloops' estimates.
 FETCHING = 1.02
 LEVEL = 1.1
+#: The share of the arithmetic's time that bursts of loads waste. Spreading them costs a second
+#: loop, and more if waves skip atoms, whose several loops then spill.
+BURSTS = 0.085
+SPREADING = 0.012
+SPREADING_SKIPS = 0.011
 #: What plain multiply-adds gain on matrix instructions as K goes to nothing.
 SHORT_PLAIN = 0.12
 #: Kernels with matrix instructions spill when they are held to fewer.
@@ -207,12 +212,23 @@ def _traffic(p: Problem, policy: RegisterTilePolicy, k: int) -> float:
     return p.bytes_moved + lines * p.k / policy.tile_k * CUT_LINE_BYTES
 
 
+def _spreading(p: Problem, policy: RegisterTilePolicy, k: int, busy: float) -> float:
+    """The factor for `spread_loads`, if arithmetic takes the share `busy` of the time."""
+    atom = _atom(policy)
+    steps = policy.tile_k // (atom.k if atom else 1)
+    spread_slabs = max(k // policy.tile_k - policy.stages + 1, 0) / ceil_div(k, policy.tile_k)
+    cost = SPREADING + SPREADING_SKIPS * sum(register_tiled.skips(p, policy))
+    return 1 + cost - BURSTS * busy * spread_slabs * (1 - 1 / steps)
+
+
 def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int) -> float:
     k = ceil_div(p.k, slices)
     groups = slices * p.items * ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n)
     group = group_needs(p, policy, device, k)
     cycles = gpu_model.launch_cycles(device, group, groups, _traffic(p, policy, k), gpu_model.TILED)
     cycles *= LEVEL * (FETCHING if policy.fetch_ahead else 1)
+    if policy.spread_loads:
+        cycles *= _spreading(p, policy, k, groups / device.units * group.arithmetic / cycles)
     if policy.atom is None and p.a.size > 2:
         cycles /= 1 + SHORT_PLAIN / (1 + (p.k / 6) ** 2)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
