@@ -54,6 +54,10 @@ LEVEL = 1.1
 BURSTS = 0.085
 SPREADING = 0.012
 SPREADING_SKIPS = 0.011
+#: Copies of under 16 bytes pass through L1, which is what LDS leaves of their common memory. Past
+#: this share of the LDS, each operand that is copied so costs this much more.
+CROWDED_LDS = 0.86
+CROWDED_COPIES = 0.068
 #: What plain multiply-adds gain on matrix instructions as K goes to nothing.
 SHORT_PLAIN = 0.12
 #: Kernels with matrix instructions spill when they are held to fewer.
@@ -227,6 +231,12 @@ def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int
     group = group_needs(p, policy, device, k)
     cycles = gpu_model.launch_cycles(device, group, groups, _traffic(p, policy, k), gpu_model.TILED)
     cycles *= LEVEL * (FETCHING if policy.fetch_ahead else 1)
+    if (
+        policy.stages > 1
+        and group.resident(device) * group.lds_bytes > CROWDED_LDS * device.lds_bytes
+    ):
+        alignments = p.a.line_alignment(p.m, p.k), p.b.line_alignment(p.k, p.n)
+        cycles *= 1 + CROWDED_COPIES * sum(4 <= x < WIDEST_ACCESS for x in alignments)
     if policy.spread_loads:
         cycles *= _spreading(p, policy, k, groups / device.units * group.arithmetic / cycles)
     if policy.atom is None and p.a.size > 2:
