@@ -14,6 +14,8 @@ from .cpu_model import L1_BYTES
 
 #: Up to this size, one wave takes a product of a list, with one stage.
 SMALL_SIZE = 32
+#: On a CPU, a result longer than two pages is worth prefetching.
+LONG_RESULT_BYTES = 8192
 
 
 def _typical(p: Problem) -> Problem:
@@ -87,6 +89,9 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     if small:
         policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
         reason = "small matrices, read where they lie"
+        if p.m * p.n * p.c.size > LONG_RESULT_BYTES:
+            # Only an unrolled loop prefetches, and low bands write C in the order of its memory.
+            policy = replace(policy, unroll_k=2, band_rows=rows)
     elif thin:
         if p.b.col == 1 and (b_in_place or plain):
             policy = replace(policy, pack_b=False, atom=None)
