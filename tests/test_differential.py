@@ -8,7 +8,7 @@ import support
 from batchlas import accuracy, dtypes
 from support import ALL_TYPES, assert_guards_intact, blank, operand
 
-SHARDS = 8
+SHARDS = 16
 LAYOUTS = ["dense", "dense", "transposed", "fortran", "sliced", "stepped", "reversed"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 

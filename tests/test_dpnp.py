@@ -1,6 +1,7 @@
 """dpnp arrays: their types, their queue, and the order of asynchronous work."""
 
 import gc
+import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,52 @@ def test_bad_input():
         bl.matmul(a, a, out=frozen)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_lists_of_any_layout(plain):
+    a = dpnp.arange(24.0).reshape(4, 6)
+    fortran = dpnp.empty((4, 6), order="F")
+    fortran[...] = a
+    each = [a, fortran, a[::-1, ::-2], a.T, a[:1], a[:, 2:3], a[:0]] * 2
+    left, right = ([x.get_array() if plain else x for x in y] for y in (each, [x.T for x in each]))
+    results = bl.grouped_matmul(left, right)
+    del left, right
+    for x, result in zip(each, results, strict=True):
+        like = x @ x.T
+        like = like.get_array() if plain else like
+        assert type(result) is type(like)
+        assert (result.shape, result.sycl_queue) == (like.shape, like.sycl_queue)
+        assert result.flags.c_contiguous and result.flags.writable
+        assert (dpnp.asnumpy(result) == dpnp.asnumpy(like)).all()
+
+
+def test_groups_of_plain_arrays_give_a_plain_array():
+    a, b = dpnp.ones((5, 3)).get_array(), dpnp.ones((2, 3, 4)).get_array()
+    result = bl.grouped_matmul(a, b, group_sizes=[2, 3])
+    assert type(result) is type(a) and (dpnp.asnumpy(result) == 3).all()
+
+
+def test_the_results_of_a_list_own_their_memory():
+    ones = [dpnp.ones((40, 40))] * 50
+    last = bl.grouped_matmul(ones, ones)[-1]
+    memory = last.get_array().usm_data
+    twos = [2 * ones[0]] * 50
+    assert (bl.grouped_matmul(twos, twos)[-1] == 160).all() and (last == 40).all()
+    assert gc.isenabled()
+    del last
+    assert sys.getrefcount(memory) == 2  # `memory`, and the argument
+
+
+def test_a_later_array_of_a_list_is_looked_at_too():
+    a, frozen = dpnp.ones((2, 2)), dpnp.ones((2, 2))
+    frozen.flags.writable = False
+    with pytest.raises(ValueError, match="different SYCL queues"):
+        bl.grouped_matmul([a, dpnp.ones((2, 2), sycl_queue=dpctl.SyclQueue("cpu"))], [a, a])
+    with pytest.raises(TypeError, match="one type"):
+        bl.grouped_matmul([a, a.astype("int64")], [a, a])
+    with pytest.raises(ValueError, match="read-only"):
+        bl.grouped_matmul([a, a], [a, a], [a.copy(), frozen])
+
+
 def finished_product(a):
     result = bl.matmul(a, a)
     a.sycl_queue.wait()
@@ -90,10 +137,10 @@ def test_a_dropped_result_is_kept_for_unfinished_work_of_dpnp():
 def test_the_memory_of_dropped_results_is_bounded():
     from batchlas.arrays import recycled_usm
 
-    a = dpnp.ones((30_000, 8, 8))
+    a = dpnp.ones((60_000, 8, 8))
     for skipped in range(6):
         finished_product(a[skipped:])
-    assert 0 < sum(block.nbytes for _, block in recycled_usm._recent) <= 64 << 20
+    assert 0 < sum(block.nbytes for _, block in recycled_usm._recent) <= 128 << 20
 
 
 def chain(seed, size=150, steps=20):

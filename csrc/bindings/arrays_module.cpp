@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/survey.hpp"
+#include "bindings/usm_array.hpp"
 
 namespace {
 
@@ -56,6 +57,10 @@ PYBIND11_MODULE(_arrays, module) {
   module.def("survey_cupy", &survey_cupy);
   module.def("survey_facts", &survey_facts);
 
+  py::class_<UsmArrays>(module, "UsmArrays")
+      .def(py::init<const py::type&, const py::type&>())
+      .def("survey", &UsmArrays::survey)
+      .def("repeated", &UsmArrays::repeated);
   py::class_<Matrices>(module, "Matrices")
       .def(py::self == py::self)
       .def("common_bits", &Matrices::common_bits);

@@ -53,7 +53,12 @@ py::tuple survey(const py::list& arrays, Word element_bytes, bool strides_in_byt
   std::vector<Kind> kinds;
   py::list samples;
   for (Index i = 0; i < count; ++i) {
-    const py::object array = arrays[i];
+    if (count != Index(arrays.size())) throw py::value_error("a list changed while it was read");
+    const auto item = [&](Index at) {
+      return PyList_GET_ITEM(arrays.ptr(), std::min(at, count - 1));
+    };
+    __builtin_prefetch(item(i + 8));
+    const auto array = py::reinterpret_borrow<py::object>(item(i));
     Description found;
     describe(array, found);
     auto& [kind, x] = found;
@@ -71,7 +76,8 @@ inline Word address_of(const py::array& array) { return reinterpret_cast<Word>(a
 
 inline py::tuple survey_numpy(const py::list& arrays, Word element_bytes) {
   return survey(arrays, element_bytes, true, [](const py::object& object, Description& found) {
-    const py::array array = object;
+    if (!py::isinstance<py::array>(object)) throw py::type_error("a NumPy array is needed");
+    const auto array = py::reinterpret_borrow<py::array>(object);
     const py::dtype type = array.dtype();
     found.kind.element_type = type.num() << 8 | type.byteorder();
     found.kind.flags = array.writeable();
@@ -122,6 +128,10 @@ inline Word number_in(std::vector<py::object>& seen, const py::object& x, const 
   return number;
 }
 
+inline Word number_in(std::vector<py::object>& seen, const py::object& x) {
+  return number_in(seen, x, [&](const py::object& other) { return other.is(x) || other.equal(x); });
+}
+
 // Reads one property of a type's objects, without looking its name up each time.
 inline auto property_of(const py::type& type, const char* name) {
   const py::object property = type.attr(name);
@@ -139,10 +149,9 @@ inline py::tuple survey_cupy(const py::list& arrays, Word element_bytes, const p
   const auto ptr = property_of(pointer, "ptr"), device_id = property_of(pointer, "device_id");
   std::vector<py::object> types;
   return survey(arrays, element_bytes, true, [&](const py::object& array, Description& found) {
-    const py::object memory = data(array), type = dtype(array), sizes = shape(array);
+    const py::object memory = data(array), sizes = shape(array);
     found.matrix.address = word_in(ptr(memory)), found.kind.device = word_in(device_id(memory));
-    found.kind.element_type =
-        number_in(types, type, [&](const py::object& x) { return x.is(type) || x.equal(type); });
+    found.kind.element_type = number_in(types, dtype(array));
     const py::object steps = is_plain(array).ptr() == Py_True ? py::object() : strides(array);
     const Word rank = PyTuple_Size(sizes.ptr());
     found.take_axes(

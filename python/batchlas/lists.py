@@ -1,5 +1,6 @@
 """Lists of arrays as tables of matrices, checked against one another."""
 
+import gc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -119,8 +120,14 @@ class Stacks:
 
     def cut(self, library: Library, whole: Any) -> list[Any]:
         stacked: list[Any] = []
-        end = 0
-        for count, m, n in self._stacks:
-            start, end = end, end + count * m * n
-            stacked += library.unstack(whole[start:end].reshape(count, m, n))
+        end, collecting = 0, gc.isenabled()
+        # So many new objects would set off collections of the whole heap, and none is garbage.
+        gc.disable()
+        try:
+            for count, m, n in self._stacks:
+                start, end = end, end + count * m * n
+                stacked += library.cut(whole[start:end], count, (m, n))
+        finally:
+            if collecting:
+                gc.enable()
         return list(map(stacked.__getitem__, self._places))

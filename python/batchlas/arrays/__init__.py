@@ -42,8 +42,8 @@ class Library(Protocol):
     def survey(self, arrays: list[Any]) -> Survey:
         """Describes many arrays. Those of a kind differ only in address, sizes and strides."""
 
-    def unstack(self, array: Any) -> Sequence[Any]:
-        """Views of its parts along the first axis."""
+    def cut(self, flat: Any, count: int, shape: tuple[int, int]) -> Sequence[Any]:
+        """Views of the `count` matrices that fill a vector."""
 
     def written(self, arrays: Sequence[Any]) -> None:
         """Says that a kernel has changed these arrays."""

@@ -55,8 +55,8 @@ def survey(arrays: list[Any]) -> Survey:
     return survey_cupy(arrays, arrays[0].itemsize, cupy.ndarray, cupy.cuda.MemoryPointer)
 
 
-def unstack(array: Any) -> Sequence[Any]:
-    return list(array)
+def cut(flat: Any, count: int, shape: tuple[int, int]) -> Sequence[Any]:
+    return list(flat.reshape(count, *shape))
 
 
 def written(arrays: Sequence[Any]) -> None:

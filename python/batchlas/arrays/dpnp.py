@@ -3,17 +3,16 @@
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import dpnp
 import numpy as np
-from dpctl.memory import USMAllocationError
+from dpctl.memory import MemoryUSMDevice, USMAllocationError
 from dpnp.exceptions import ExecutionPlacementError
-from dpnp.tensor import get_coerced_usm_type, usm_ndarray
+from dpnp.tensor import get_coerced_usm_type, reshape, usm_ndarray
 
 from .. import dtypes
-from .._arrays import survey_facts
+from .._arrays import UsmArrays
 from ..backends import Queue
 from ..backends.sycl import DeviceQueue, release_finished
 from ..layout import Layout
@@ -21,6 +20,7 @@ from . import Allocator, Survey, huge_pages, recycled_usm
 
 ARRAY_TYPES = (dpnp.ndarray, usm_ndarray)
 FIXED_IN_PLACE = True
+_c_interface = UsmArrays(usm_ndarray, dpnp.ndarray)
 
 
 class QueueMismatchError(ValueError, ExecutionPlacementError):
@@ -87,14 +87,15 @@ def finish(result: Any, given: bool) -> Any:
 
 
 def survey(arrays: list[Any]) -> Survey:
-    facts = attrgetter("_pointer", "shape", "strides", "dtype", "sycl_queue", "flags.writable")
-    return survey_facts(list(map(_usm, arrays)), arrays[0].itemsize, facts)
+    any_memory = MemoryUSMDevice.__base__
+    return _c_interface.survey(arrays, arrays[0].itemsize, any_memory)
 
 
-def unstack(array: Any) -> Sequence[Any]:
-    usm = _usm(array)
-    parts = map(usm.__getitem__, range(len(usm)))
-    return list(parts if usm is array else map(dpnp.ndarray._create_from_usm_ndarray, parts))
+def cut(flat: Any, count: int, shape: tuple[int, int]) -> Sequence[Any]:
+    first = reshape(_usm(flat)[: math.prod(shape)], shape)
+    if not isinstance(flat, usm_ndarray):
+        first = dpnp.ndarray._create_from_usm_ndarray(first)
+    return _c_interface.repeated(first, count, first.nbytes)
 
 
 def written(arrays: Sequence[Any]) -> None:
@@ -115,7 +116,8 @@ def to_numpy(array: Any) -> np.ndarray:
 
 def from_numpy(values: np.ndarray, like: Any) -> Any:
     _check_type(values.dtype)
-    return dpnp.asarray(values, sycl_queue=like.sycl_queue, usm_type=like.usm_type)
+    array = dpnp.asarray(values, sycl_queue=like.sycl_queue, usm_type=like.usm_type)
+    return array.get_array() if isinstance(like, usm_ndarray) else array
 
 
 class _Pickled:

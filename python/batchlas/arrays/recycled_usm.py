@@ -12,7 +12,7 @@ from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared
 
 from ..backends.sycl import owner_count
 
-KEPT_BYTES, KEPT_BLOCKS = 64 << 20, 16
+KEPT_BYTES, KEPT_BLOCKS = 128 << 20, 16
 #: The runtime reuses smaller blocks itself. Two of the largest fit, for a loop that holds one.
 SIZES = range(4096, KEPT_BYTES // 2 + 1)
 

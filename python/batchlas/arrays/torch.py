@@ -127,8 +127,8 @@ def survey(arrays: list[Any]) -> Survey:
         raise _without_storage(error) from None
 
 
-def unstack(array: Any) -> Sequence[Any]:
-    return list(array.unbind())
+def cut(flat: Any, count: int, shape: tuple[int, int]) -> Sequence[Any]:
+    return list(flat.view(count, *shape).unbind())
 
 
 def written(arrays: Sequence[Any]) -> None:
