@@ -68,6 +68,28 @@ def test_types(kind, size):
 
 
 @pytest.mark.only("cpu")
+@pytest.mark.parametrize(
+    ("kind", "a_shape", "b_shape"),
+    [
+        (KINDS[0], (3001, 701), (701, 1)),
+        (KINDS[3], (2, 1, 700, 3), (3, 3, 301)),
+        (KINDS[-1], (2, 1500, 2), (2, 2, 333)),
+    ],
+    ids=str,
+)
+def test_many_rows_unpack_weights_that_are_mostly_padding(kind, a_shape, b_shape):
+    a, (w, b) = operand(a_shape, kind[0]), weights(b_shape, kind[1])
+    assert "unpacking" in plan(a, w).reason
+    check(a, w, b)
+
+
+@pytest.mark.parametrize("k_batch", [1, 3])
+def test_a_policy_for_plain_arrays(k_batch):
+    a, (w, b) = operand((2, 1, 9, 70), "float32"), weights((3, 70, 3), "float16")
+    check(a, w, b, "transposed", policy=bl.RegisterTilePolicy(16, 16, 8, 2), k_batch=k_batch)
+
+
+@pytest.mark.only("cpu")
 @pytest.mark.parametrize("kind", KINDS[1::2], ids=str)
 @pytest.mark.parametrize("device", [AVX2, AVX512], ids=lambda x: x.name)
 def test_the_policies_of_other_cpus(kind, device):
@@ -279,7 +301,7 @@ def test_bad_calls():
         (ValueError, "mismatch", (a[:, 1:], w), {}),
         (ValueError, "need an epilogue", (a, (w, w)), {}),
         (ValueError, "one shape and layout", (a, (w, pack(ONES, "int4"))), {"epilogue": np.add}),
-        (ValueError, "packed weights", (a, w), {"policy": bl.DotPolicy(1)}),
+        (ValueError, "packed weights", (a, pack(ONES, "int4")), {"policy": bl.DotPolicy(1)}),
         (ValueError, "limit", (a, w), {"policy": FlatmmPolicy((4096, 512, 128))}),
         (TypeError, "Cannot cast", (a.astype("float16"), w, np.zeros((2, 4), "int32")), {}),
     ]:

@@ -116,7 +116,7 @@ class Executable:
         launches = [launcher(self._queue, launch) for launch in steps.launches]
         scratch = [
             size and self.library.allocator([self._like], Layout.fresh((size,), dtypes.uint8))
-            for size in (steps.workspace_bytes, steps.spare_out_bytes)
+            for size in (steps.plain_weights_bytes, steps.workspace_bytes, steps.spare_out_bytes)
         ]
         if len(launches) == 1 and not any(scratch):
             return launches[0]

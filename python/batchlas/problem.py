@@ -23,6 +23,7 @@ class Buffer(IntEnum):
     B = 1
     OUT = 2
     EXTRA = 3
+    PLAIN_WEIGHTS = -3
     WORKSPACE = -2
     SPARE_OUT = -1
 
@@ -174,8 +175,11 @@ class Problem:
             self.distinct_items(x) * size for x, size in zip(self.tensors, sizes, strict=True)
         )
 
+    def distinct_batch(self, x: Operand) -> tuple[int, ...]:
+        return tuple(n if step else 1 for n, step in zip(self.batch, x.batch, strict=True))
+
     def distinct_items(self, x: Operand) -> int:
-        return math.prod(extent for extent, step in zip(self.batch, x.batch, strict=True) if step)
+        return math.prod(self.distinct_batch(x))
 
     def gap_free(self, x: Operand, rows: int, cols: int) -> bool:
         """Whether `x` is one row-major run of memory, across the whole batch."""
@@ -245,6 +249,20 @@ class Problem:
             batch = (*p.batch[:axis], 1, *p.batch[axis + 1 :])
             p = replace(p, m=p.m * p.batch[axis], a=a, c=c, d=tuple(d), batch=batch)
         return p.simplified()
+
+    @property
+    def can_unpack(self) -> bool:
+        """Whether B is packed, and a plain matrix of its type could stand in for it."""
+        if self.packing is None or self.packing.scale_dtype is not None:
+            return False
+        return self.packing.bits >= 8 and self.sums == 1 and not self.ragged
+
+    def unpacked(self) -> Self:
+        """The same product from a plain copy of the weights, by columns if those are few."""
+        b = dense(Buffer.PLAIN_WEIGHTS, self.b.dtype, self.distinct_batch(self.b), self.k, self.n)
+        steps = tuple(old and new for old, new in zip(self.b.batch, b.batch, strict=True))
+        row, col = (1, self.k) if self.n <= 4 else (self.n, 1)
+        return replace(self, b=replace(b, row=row, col=col, batch=steps), packing=None)
 
     def unstacked(self, rows: int) -> Self:
         """Cuts A and C into matrices of `rows` rows, which must divide M."""

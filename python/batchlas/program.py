@@ -29,6 +29,7 @@ class Program:
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0
     spare_out_bytes: int = 0
+    plain_weights_bytes: int = 0
 
 
 def checked_k_batch(k_batch: Any) -> int | None:
@@ -59,8 +60,10 @@ def build(
     p: Problem, policy: Policy, k_batch: int, device: Device, *, overlapping: bool = False
 ) -> Program:
     """With `overlapping`, C is written only after A and B have been read."""
+    if p.can_unpack and not isinstance(policy, PackedPolicy):
+        return _with_plain_weights(p, policy, k_batch, device, overlapping)
     if (p.packing is not None) != isinstance(policy, PackedPolicy):
-        operand = "packed weights" if p.packing else "plain arrays"
+        operand = "these packed weights" if p.packing else "plain arrays"
         raise ValueError(f"a {type(policy).__name__} cannot multiply {operand}")
     if p.outputs == 0:
         return Program(())
@@ -83,6 +86,17 @@ def build(
         launches.append(reduce.lower(copy, spare, 1, device))
     workspace = max(size for _, size in steps)
     return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
+
+
+def _with_plain_weights(
+    p: Problem, policy: Policy, k_batch: int, device: Device, overlapping: bool
+) -> Program:
+    product = build(p.unpacked(), policy, k_batch, device, overlapping=overlapping)
+    if not (p.outputs and p.k):
+        return product
+    launches = (flatmm.lower_unpack(p, device), *product.launches)
+    size = p.distinct_items(p.b) * p.k * p.n * p.b.size
+    return replace(product, launches=launches, plain_weights_bytes=size)
 
 
 def _interruptible(p: Problem, device: Device) -> list[Problem]:

@@ -188,6 +188,13 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
     )
 
 
+def lower_unpack(p: Problem, device: Device) -> Launch:
+    """Fills the B of `p.unpacked()`."""
+    plain = p.unpacked().b
+    weights = Problem(p.k, p.n, 1, p.distinct_batch(p.b), plain, plain, p.b, plain.dtype)
+    return lower_pack(weights, packing_of(p), device, unpack=True)
+
+
 def lower_pack(p: Problem, packing: Packing, device: Device, unpack: bool) -> Launch:
     """`p` is as pack.hpp describes it."""
     units = p.items * ceil_div(p.m, packing.step) * ceil_div(p.n, PANEL)
