@@ -82,7 +82,8 @@ def test_the_results_of_a_list_own_their_memory():
     assert (bl.grouped_matmul(twos, twos)[-1] == 160).all() and (last == 40).all()
     assert gc.isenabled()
     del last
-    assert sys.getrefcount(memory) == 2  # `memory`, and the argument
+    unshared = object()
+    assert sys.getrefcount(memory) == sys.getrefcount(unshared)
 
 
 def test_a_later_array_of_a_list_is_looked_at_too():

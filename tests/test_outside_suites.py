@@ -17,6 +17,7 @@ vars(np.testing).update(NUMPYS_ASSERTIONS)
 EXEMPT = {
     "test_matmul_object": "object arrays are refused",
     "test_matmul_object_type_scalar": "object arrays are refused",
+    "test_matmul_object_out_refcount": "object arrays are refused",
     "test_matmul_empty": "object arrays are refused",
     "test_matmul_exception_multiply": "object arrays are refused, so it would pass for no reason",
     "test_matmul_exception_add": "object arrays are refused, so it would pass for no reason",

@@ -109,6 +109,15 @@ def test_a_forked_child_is_told_to_use_spawn():
     assert run_python(PRODUCT + child).count("'spawn'") == 2
 
 
+def test_multiprocessings_default_workers_can_multiply():
+    pool = """
+    import multiprocessing
+    with multiprocessing.Pool(1) as pool:
+        print(pool.apply(batchlas.matmul, (numpy.ones(7), numpy.ones(7))))
+    """
+    assert run_python(PRODUCT + pool) == "12.0\n7.0"
+
+
 def test_a_second_process_compiles_nothing(tmp_path):
     assert run_python(PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"
     assert run_python(WITHOUT_A_COMPILER + PRODUCT, BATCHLAS_CACHE_DIR=tmp_path) == "12.0"

@@ -55,7 +55,6 @@ PYBIND11_MODULE(_arrays, module) {
   module.def("survey_numpy", &survey_numpy);
   module.def("survey_exchanged", &survey_exchanged);
   module.def("survey_cupy", &survey_cupy);
-  module.def("survey_facts", &survey_facts);
 
   py::class_<UsmArrays>(module, "UsmArrays")
       .def(py::init<const py::type&, const py::type&>())

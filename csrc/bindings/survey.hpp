@@ -121,15 +121,12 @@ inline py::handle item_of(py::handle tuple, Word i) {
   return item;
 }
 
-// Where in `seen` the first that is alike stands. If none does, `x` is added.
-inline Word number_in(std::vector<py::object>& seen, const py::object& x, const auto& is_alike) {
-  const Word number = std::ranges::find_if(seen, is_alike) - seen.begin();
+// Where in `seen` the first that equals `x` stands. If none does, `x` is added.
+inline Word number_in(std::vector<py::object>& seen, const py::object& x) {
+  const auto equals = [&](const py::object& other) { return other.is(x) || other.equal(x); };
+  const Word number = std::ranges::find_if(seen, equals) - seen.begin();
   if (number == Word(seen.size())) seen.push_back(x);
   return number;
-}
-
-inline Word number_in(std::vector<py::object>& seen, const py::object& x) {
-  return number_in(seen, x, [&](const py::object& other) { return other.is(x) || other.equal(x); });
 }
 
 // Reads one property of a type's objects, without looking its name up each time.
@@ -160,26 +157,6 @@ inline py::tuple survey_cupy(const py::list& arrays, Word element_bytes, const p
           if (steps) return word_in(item_of(steps, axis));
           return element_bytes * (axis + 1 < rank ? found.matrix.cols : 1);
         });
-  });
-}
-
-// `facts_of` gives an array's address, shape, strides in elements, and what its kind depends on.
-inline py::tuple survey_facts(const py::list& arrays, Word element_bytes,
-                              const py::function& facts_of) {
-  std::vector<py::object> kinds;
-  return survey(arrays, element_bytes, false, [&](const py::object& array, Description& found) {
-    const py::object facts = facts_of(array);
-    const py::handle shape = item_of(facts, 1), strides = item_of(facts, 2);
-    found.matrix.address = word_in(item_of(facts, 0));
-    found.take_axes(
-        py::len(shape), [&](Word axis) { return word_in(item_of(shape, axis)); },
-        [&](Word axis) { return word_in(item_of(strides, axis)); });
-    found.kind.flags = number_in(kinds, facts, [&](const py::object& other) {
-      for (std::size_t i = 3; i < py::len(facts); ++i) {
-        if (!item_of(facts, i).equal(item_of(other, i))) return false;
-      }
-      return true;
-    });
   });
 }
 

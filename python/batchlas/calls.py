@@ -13,7 +13,7 @@ from .shapes import frozen_axes
 from .tracing import Tape, Trace
 from .weights import PackedWeights
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 def with_defaults(call: Function, keywords: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ _plans: dict[Hashable, Executable] = {}
 _remembering = threading.Lock()
 
 #: A plan, and the arguments of its `run`.
-Call = tuple[Executable, list[Any], list[int], Sequence[Any], bool]
+type Call = tuple[Executable, list[Any], list[int], Sequence[Any], bool]
 
 
 def forget_plans() -> None:

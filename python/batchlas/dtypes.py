@@ -5,7 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-DType = np.dtype[Any]
+type DType = np.dtype[Any]
 
 boolean, int8, uint8, int16, int32 = map(np.dtype, ("bool", "int8", "uint8", "int16", "int32"))
 float16, float32, float64 = map(np.dtype, ("float16", "float32", "float64"))

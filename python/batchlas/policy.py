@@ -12,7 +12,7 @@ MAX_THREAD_TILE = 256
 MAX_UNROLL = 128
 MAX_STAGES = 16
 
-Triple = tuple[int, int, int]
+type Triple = tuple[int, int, int]
 
 _LAYOUT_NAMES = {"row": "row", "col": "col", "column": "col"}
 

@@ -30,7 +30,7 @@ def frozen_axes(axes: Any) -> tuple[tuple[int, ...], ...]:
 def _check_axes(axes: tuple[tuple[int, ...], ...], arrays: tuple[Layout | None, ...]) -> None:
     """Lets NumPy judge `axes`, on one-element stand-ins."""
     stand_ins: list[Any] = [x and np.zeros((1,) * x.ndim, bool) for x in arrays]
-    np.matmul(*stand_ins, axes=list(axes))  # type: ignore[arg-type]
+    np.matmul(*stand_ins, axes=list(axes))
 
 
 def arrange(

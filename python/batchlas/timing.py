@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-Action = Callable[[], Any]
+type Action = Callable[[], Any]
 
 #: Work is queued for this long, so that one wait is a small part of the time.
 SAMPLE_SECONDS = 0.005

@@ -13,9 +13,9 @@ MAX_TENSORS = 16
 
 #: ("sum", index), ("scalar", type), ("tensor",), ("astype", step, type), or an operation's name
 #: and the earlier steps that it takes. It holds no values, so it identifies a kernel.
-Step = tuple[Any, ...]
+type Step = tuple[Any, ...]
 #: The last step is the result.
-Tape = tuple[Step, ...]
+type Tape = tuple[Step, ...]
 
 _NUMBERS = (int, float, complex, np.generic)
 

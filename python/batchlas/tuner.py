@@ -22,7 +22,7 @@ FINAL_SHARE = 0.25
 #: A smaller gain may be noise.
 LEAST_GAIN = 1.03
 
-Launches = dict[Choice, Callable[[], None]]
+type Launches = dict[Choice, Callable[[], None]]
 
 
 def tune(a: Any, b: Any, /, out: Any = None, *, budget: float = 15, **keywords: Any) -> Plan:

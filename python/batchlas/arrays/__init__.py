@@ -13,11 +13,11 @@ from ..layout import Layout
 from . import dlpack
 
 #: Makes a new array, and returns it with its address.
-Allocator = Callable[[], tuple[Any, int]]
+type Allocator = Callable[[], tuple[Any, int]]
 
 
 #: `Matrices` in matrices.hpp, and an array of each kind.
-Survey = tuple[Any, list[Any]]
+type Survey = tuple[Any, list[Any]]
 
 
 class Library(Protocol):

@@ -9,7 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import dtypes
-from .._arrays import survey_exchanged, survey_facts
+from .._arrays import survey_exchanged
 from ..backends import Queue, StreamQueue
 from ..layout import Layout
 from . import Allocator, Survey, huge_pages, one_place
@@ -116,13 +116,8 @@ def survey(arrays: list[Any]) -> Survey:
     tests += [_needs_gradient] * (forward_ad._current_level >= 0)
     tests += [attrgetter("requires_grad")] * torch.is_grad_enabled()
 
-    def facts(x: Any) -> tuple[Any, ...]:
-        return (x.data_ptr(), x.shape, x.stride(), x.dtype, x.device, *(f(x) for f in tests))
-
     try:
-        if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):  # from PyTorch 2.10 on
-            return survey_exchanged(arrays, arrays[0].itemsize, exchange, tests)
-        return survey_facts(arrays, arrays[0].itemsize, facts)
+        return survey_exchanged(arrays, arrays[0].itemsize, Tensor.__dlpack_c_exchange_api__, tests)
     except (BufferError, RuntimeError) as error:
         raise _without_storage(error) from None
 

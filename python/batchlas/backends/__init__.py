@@ -17,7 +17,7 @@ LOADED_KERNELS = 1024
 
 
 #: Launches after all earlier work, given the argument bytes and the arrays that must outlive it.
-Launcher = Callable[[bytes, object], None]
+type Launcher = Callable[[bytes, object], None]
 
 
 class Queue(Protocol):
@@ -30,7 +30,7 @@ class Queue(Protocol):
 
 
 #: Launches a program, given the address of each `Buffer`, the scalars, and the arrays.
-Runner = Callable[[Sequence[int], bytes, Sequence[Any]], None]
+type Runner = Callable[[Sequence[int], bytes, Sequence[Any]], None]
 
 
 def launcher(queue: Queue, launch: Launch) -> Runner:

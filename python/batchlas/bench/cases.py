@@ -37,7 +37,7 @@ MAX_BATCH = 10**7
 HEADS = 8
 SLICE_MARGIN = 4
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ..device import Device
 #: "gpu" is SYCL's, and "cuda" is PyTorch's or CuPy's, from NVIDIA or AMD.
 DEVICES = ("cpu", "gpu", "cuda")
 
-Run = Callable[[], Any]
+type Run = Callable[[], Any]
 
 
 class Library:

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 #: In seconds. Shorter calls are listed, but left out of the wide suite's summary.
 SHORTEST_WIDE_CALL = 1e-3
 
-Report = dict[str, Any]
+type Report = dict[str, Any]
 
 
 def default_megabytes(library: Library) -> int:

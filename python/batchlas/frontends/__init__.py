@@ -3,14 +3,12 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 from ..arrays import LIBRARIES, dlpack
 
-P = ParamSpec("P")
 
-
-def public(call: Callable[P, Any]) -> Callable[P, Any]:
+def public[**P](call: Callable[P, Any]) -> Callable[P, Any]:
     """Lets the libraries that record graphs take the call. None is imported unless it is in use."""
     name = call.__name__
 
