@@ -83,6 +83,20 @@ def test_many_rows_unpack_weights_that_are_mostly_padding(kind, a_shape, b_shape
     check(a, w, b)
 
 
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize(
+    ("kind", "b_shape"),
+    [(KINDS[0], (33_001, 1)), (KINDS[3], (2, 33_001, 3)), (KINDS[-1], (33_001, 8))],
+    ids=str,
+)
+def test_a_few_long_columns_are_read_without_their_padding(kind, b_shape):
+    a, (w, b) = operand((3, 33_001), kind[0]), weights(b_shape, kind[1])
+    assert plan(a, w).problem.packing is None
+    check(a, w, b)
+    check(a, pickle.loads(pickle.dumps(w)), b)
+    check(a, w, b, policy=plan(a[:, :99], weights((99, 8), kind[1])[0]).policy)
+
+
 @pytest.mark.parametrize("k_batch", [1, 3])
 def test_a_policy_for_plain_arrays(k_batch):
     a, (w, b) = operand((2, 1, 9, 70), "float32"), weights((3, 70, 3), "float16")

@@ -7,7 +7,7 @@ import numpy as np
 
 from .dispatch import Call, find
 from .executable import Executable
-from .policy import Policy
+from .policy import PackedPolicy, Policy
 from .semantics import FlatmmOptions, GemmOptions, MatmulOptions
 from .shapes import frozen_axes
 from .tracing import Tape, Trace
@@ -148,19 +148,22 @@ def packed_operands(w: Any) -> tuple[PackedWeights, ...]:
 
 
 def packed_arguments(
-    w: Any, dtype: Any, epilogue: Any, args: Any
+    w: Any, dtype: Any, epilogue: Any, args: Any, may_be_plain: bool = False
 ) -> tuple[Any, tuple[Any, ...], Sequence[Any], Sequence[Any]]:
     """B's buffer, the members of `FlatmmOptions`, the further arrays, and the scalars."""
     first, *second = weights = packed_operands(w)
     tape, tensors, scalars = traced(epilogue, len(weights), args)
     options = (dtype, first.layout, first.shape, len(weights), tape)
+    if may_be_plain and first._columns is not None and not second:
+        return first._columns, (*options, True), tensors, scalars
     return first._buffer, options, (*tensors, second[0]._buffer) if second else tensors, scalars
 
 
 def find_flatmm(
     a: Any, w: Any, out: Any, dtype: Any, epilogue: Any, args: Any, k_batch: Any, policy: Any
 ) -> Call:
-    b, options, extras, scalars = packed_arguments(w, dtype, epilogue, args)
+    may_be_plain = policy is None or not isinstance(policy, PackedPolicy)
+    b, options, extras, scalars = packed_arguments(w, dtype, epilogue, args, may_be_plain)
     return find(a, b, out, extras, scalars, FlatmmOptions, options, (k_batch, None, policy))
 
 

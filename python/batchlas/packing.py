@@ -26,6 +26,11 @@ class Packing:
         return 4 if self.dtype == dtypes.int4 else 8 * self.dtype.itemsize
 
     @property
+    def has_plain_form(self) -> bool:
+        """Whether one array of its type can stand in for the weights."""
+        return self.scale_dtype is None and self.bits >= 8
+
+    @property
     def step(self) -> int:
         """The rows in one step."""
         return 8 * STEP_BYTES // PANEL // self.bits

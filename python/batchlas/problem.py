@@ -253,9 +253,8 @@ class Problem:
     @property
     def can_unpack(self) -> bool:
         """Whether B is packed, and a plain matrix of its type could stand in for it."""
-        if self.packing is None or self.packing.scale_dtype is not None:
-            return False
-        return self.packing.bits >= 8 and self.sums == 1 and not self.ragged
+        plain = self.packing is not None and self.packing.has_plain_form
+        return plain and self.sums == 1 and not self.ragged
 
     def unpacked(self) -> Self:
         """The same product from a plain copy of the weights, by columns if those are few."""

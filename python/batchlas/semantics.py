@@ -129,10 +129,13 @@ class FlatmmOptions(NamedTuple):
     #: One for each weight matrix. The buffer of a second follows the epilogue's arrays.
     sums: int
     tape: Tape | None
+    #: Whether B is a plain copy of the weights, and not their packed bytes.
+    plain: bool = False
 
-    def product(self, a: Layout, _: Layout, out: Layout | None, *extras: Layout) -> Product:
+    def product(self, a: Layout, b: Layout, out: Layout | None, *extras: Layout) -> Product:
         tensors = extras[: len(extras) + 1 - self.sums]
-        b = weights_layout(self.packing, self.shape)
+        packing = None if self.plain else self.packing
+        b = weights_layout(packing, self.shape) if packing else b
         natural = self._operand_type(a.dtype)
         # 8-bit integers are exact in bfloat16, whose sums take scales.
         scaled = self.packing.scale_dtype is not None and not dtypes.is_inexact(natural)
@@ -143,7 +146,7 @@ class FlatmmOptions(NamedTuple):
             dtypes.check_cast(builder.result_type, stored, "same_kind", "the result")
         second_b = Buffer.EXTRA + len(tensors) if self.sums == 2 else None
         product = arrange(a, b, out, value, stored, tensors)
-        return _finished(product, builder, packing=self.packing, second_b=second_b)
+        return _finished(product, builder, packing=packing, second_b=second_b)
 
     def _operand_type(self, a: DType) -> DType:
         if not dtypes.is_byte_integer(a) and dtypes.computed_as(a) != dtypes.float32:

@@ -13,11 +13,13 @@ from .backends import launcher
 from .dtypes import DType
 from .layout import Layout
 from .mainloops import flatmm
-from .packing import WEIGHT_TYPES, WHOLE_COLUMN, Packing
+from .packing import PANEL, WEIGHT_TYPES, WHOLE_COLUMN, Packing
 from .problem import Buffer, Operand, Problem
 from .semantics import weights_layout
 
 PICKLE_VERSION = 1
+#: From this depth, reading a mostly empty panel takes a CPU longer than the rest of a call.
+LONG_COLUMN = 1 << 15
 
 
 class PackedWeights:
@@ -25,6 +27,8 @@ class PackedWeights:
 
     def __init__(self, buffer: Any, layout: Packing, shape: tuple[int, ...]) -> None:
         self._buffer, self._layout, self._shape = buffer, layout, shape
+        #: A plain copy, for weights that are mostly padding.
+        self._columns: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,7 +49,7 @@ class PackedWeights:
 
     @property
     def nbytes(self) -> int:
-        return int(self._buffer.shape[0])
+        return int(self._buffer.shape[0] + (0 if self._columns is None else self._columns.nbytes))
 
     @property
     def scales(self) -> Any:
@@ -69,6 +73,12 @@ class PackedWeights:
             scales = fresh(_scale_rows(k, packing.group_size), packing.scale_dtype)
         self._transfer(library, plain, scales, unpack=True)
         return plain, scales
+
+    def _keep_columns(self, library: arrays.Library) -> None:
+        *batch, k, n = self._shape
+        by_columns = Layout.fresh((*batch, n, k), self.dtype)
+        self._columns = library.allocator([self._buffer], by_columns)()[0].mT
+        self._transfer(library, self._columns, None, unpack=True)
 
     def _transfer(self, library: arrays.Library, plain: Any, scales: Any, unpack: bool) -> None:
         *batch, k, n = self._shape
@@ -205,6 +215,9 @@ def pack(
     size = math.prod(batch) * packing.matrix_bytes(k, n)
     weights = PackedWeights(arrays.aligned_bytes(library, [b], size), packing, plain.shape)
     weights._transfer(library, b, scales, unpack=False)
+    thin = n <= PANEL // 2 and k >= LONG_COLUMN
+    if thin and packing.has_plain_form and library.queue([b]).device.is_cpu:
+        weights._keep_columns(library)
     if borrowed:
         library.wait(b)
     return weights
