@@ -17,6 +17,7 @@ from .cpu_policies import (
     cache_blocked,
     dot_policy,
     lanes_for,
+    registers,
     streaming,
     tallest,
     vector_atom,
@@ -33,6 +34,8 @@ MAX_FIXED_B_BYTES = 160 << 10
 MAX_FIXED_ROWS = 256
 #: With so few, B is not worth packing even if it has to be converted for each tile.
 THINNEST_ROWS = 12
+#: What a tile loses on average where it may spill. Most lose nothing, and a few a third.
+SPILLING = 1.06
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
@@ -64,6 +67,7 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
             )
             reason = f"tiles of {rows} rows by {vectors} vectors take the fewest cycles{notes}"
             cycles = cpu_model.blocked_cycles(q, blocked)
+            cycles *= SPILLING if _may_spill(q, blocked, device) else 1
             yield Choice(replace(blocked, transposed=transposed), 1, reason, cycles)
         if q.a.col == 1 and q.k >= 4:
             dot = replace(dot_policy(q, device, fixed), transposed=transposed)
@@ -83,6 +87,12 @@ def slices(p: Problem, device: Device) -> int:
     if p.n >= 16 * device.units and p.b.row == 1:
         return 1
     return clamp(min(p.k // 256, p.k * max(p.m, p.n) // 65536), 1, device.units)
+
+
+def _may_spill(p: Problem, policy: CpuPolicy, device: Device) -> bool:
+    """Whether a tile takes every register, in a loop over rows of B whose last vectors overlap."""
+    full = (policy.tile_rows + 1) * policy.tile_vectors + 1 == registers(device)
+    return full and policy.fixed_sizes and not policy.pack_b and p.n % policy.lanes > 0 and p.k > 16
 
 
 def _b_is_small(p: Problem) -> bool:

@@ -23,12 +23,16 @@ def lanes_for(p: Problem, device: Device, length: int | None = None) -> int:
     return min(native, next_power_of_two(length or native))
 
 
+def registers(device: Device) -> int:
+    return 32 if device.vector_bytes == 64 else 16
+
+
 def tallest(p: Problem, device: Device, vectors: int) -> int:
     """The most rows that fit the registers beside a row of B and a value of A."""
-    registers = 32 if device.vector_bytes == 64 else 16
+    free = registers(device)
     if not dtypes.is_inexact(p.value):
-        registers -= 1 if cpu_model.lane_bytes(p) == 4 else 4  # for products, which are not fused
-    return min((registers // dtypes.parts(p.value) - vectors - 1) // vectors, 12)
+        free -= 1 if cpu_model.lane_bytes(p) == 4 else 4  # for products, which are not fused
+    return min((free // dtypes.parts(p.value) - vectors - 1) // vectors, 12)
 
 
 def vector_atom(p: Problem, device: Device) -> str | None:
