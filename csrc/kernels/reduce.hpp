@@ -9,7 +9,8 @@
 
 namespace batchlas {
 
-template <class P, int Threads>
+// A work-item loads `Together` slices before it adds any, so that it waits for memory once for all.
+template <class P, int Threads, int Together>
 struct Reduce {
   using Arguments = typename P::template Arguments<2>;
 
@@ -31,9 +32,16 @@ struct Reduce {
           auto& sum = sums[which];
           const auto* partial = (which ? item.b(args) : item.a(args)).at(row, col);
           if (args.k > 0) sum = convert<typename P::Sum>(*partial);
-#pragma unroll 8
-          for (i64 slice = 1; slice < args.k; ++slice) {
-            sum = sum + convert<typename P::Sum>(partial[slice * slice_stride]);
+          for (i64 slice = 1; slice < args.k; slice += Together) {
+            const int count = least(args.k - slice, Together);
+            Scalar<typename P::Sum> terms[Together] = {};
+            BL_UNROLL
+            for (int i = 0; i < Together; ++i) {
+              if (i < count)
+                terms[i] = convert<typename P::Sum>(partial[(slice + i) * slice_stride]);
+            }
+            BL_UNROLL
+            for (int i = 0; i < Together; ++i) sum = i < count ? sum + terms[i] : sum;
           }
         }
         *item.c(args).at(row, col) = finish(sums, args, item, row, col);

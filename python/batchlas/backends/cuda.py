@@ -24,8 +24,9 @@ except ImportError as error:
     ) from error
 
 OLDEST_ARCHITECTURE = 75
-#: In bytes. Spilling more costs more than one resident group gains.
-HARMLESS_SPILL = 48
+#: In bytes: what may spill before a quarter of the resident groups is given up for registers.
+#: Of under four groups, losing one costs more.
+HARMLESS_SPILL, HARMLESS_SPILL_OF_FEW = 48, 160
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -61,7 +62,8 @@ def build(kernel: Kernel, device: Device) -> Compiled:
     """The kernel's cubin. This needs no GPU."""
     compiled = _compile(kernel, device)
     fewer = kernel.resident_groups * 3 // 4
-    if compiled.spilled_bytes > HARMLESS_SPILL and fewer:
+    harmless = HARMLESS_SPILL if kernel.resident_groups >= 4 else HARMLESS_SPILL_OF_FEW
+    if compiled.spilled_bytes > harmless and fewer:
         return _compile(replace(kernel, resident_groups=fewer), device)
     return compiled
 

@@ -35,13 +35,17 @@ def tile_rows(n: int) -> int:
     return ceil_div(THREADS, n)
 
 
+def slices_together(slices: int, device: Device) -> int:
+    return 1 if device.is_cpu else 4 if slices <= 16 else 32
+
+
 def _build(p: Problem, slice_stride: int, per_thread: int, device: Device) -> Launch:
     threads = 1 if device.is_cpu else min(THREADS, device.max_group_size)
     return launch.build(
         p,
         device,
         "reduce.hpp",
-        f"Reduce<P, {threads}>",
+        f"Reduce<P, {threads}, {slices_together(p.k, device)}>",
         groups=ceil_div(p.outputs, threads * per_thread),
         threads=threads,
         schedule=(slice_stride, per_thread),

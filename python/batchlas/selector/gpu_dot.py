@@ -15,6 +15,8 @@ from .gpu_model import Group
 #: Instructions for one load with its address, and for a wave's start.
 LOAD_COST = 3.1
 START_COST = 110.0
+#: A sum of so many loads has enough for a whole group.
+LONG_SUM = 2048
 
 
 def estimate(p: Problem, policy: DotPolicy, device: Device, slices: int) -> float:
@@ -55,6 +57,8 @@ def candidates(
     if p.n > 8 or p.k < 8:
         return
     loads = next_power_of_two(ceil_div(p.k, dot.vector_length(p)))
+    if loads >= LONG_SUM and p.items * p.m < 32 * device.units:
+        yield from whole_group(p, device, k_batch, transposed)
     cols = ceil_div(p.n, ceil_div(p.n, 4))
     for lanes in sorted(
         {clamp(loads // each, 1, min(device.wave_size, 32)) for each in (1, 4, 16)}
@@ -66,10 +70,13 @@ def candidates(
                 yield Choice(policy, slices, reason, estimate(p, policy, device, slices))
 
 
-def whole_group(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice]:
-    """For ragged products, whose groups take one tile each."""
-    side = 4 // dtypes.parts(p.value)
-    policy = DotPolicy(min(512, device.max_group_size), min(p.m, side), min(p.n, side))
-    for slices in gpu_model.useful_slices(p, device, dot.groups(p, policy), 4, k_batch):
+def whole_group(
+    p: Problem, device: Device, k_batch: int | None, transposed: bool = False
+) -> Iterator[Choice]:
+    """For ragged products, whose groups take one tile each, and for a few very long sums."""
+    side, lanes = 4 // dtypes.parts(p.value), min(512, device.max_group_size)
+    policy = DotPolicy(lanes, min(p.m, side), min(p.n, side), transposed=transposed)
+    resident = 4 if p.ragged else 1
+    for slices in gpu_model.useful_slices(p, device, dot.groups(p, policy), resident, k_batch):
         reason = "long sums: a whole group shares each"
         yield Choice(policy, slices, reason, estimate(p, policy, device, slices))

@@ -25,7 +25,11 @@ MMA_BYTES = 1600.0
 FMA_SHARE = 0.94
 MEMORY_LATENCY = 1000.0
 LAUNCH = 4000.0
+#: For the work-item that adds up the slices of one split-K sum.
+SLICE_CYCLES = 30.0
 MAX_RESIDENT_GROUPS = 32
+#: Each has a quarter of a unit's arithmetic, and these registers for a lane of its waves.
+SCHEDULERS, SCHEDULER_REGISTERS = 4, 512
 
 
 class Pace(NamedTuple):
@@ -42,11 +46,15 @@ class Pace(NamedTuple):
     overlap: float
     own_overlap: float
     hiding: float
+    #: The arithmetic that is lost where schedulers have unequal numbers of waves, as an exponent,
+    #: and where each has only one to choose from, as a share.
+    imbalance: float = 0
+    stalls: float = 0
 
 
 #: Short groups that do little but stream memory, and those whose phases wait for one another.
 STREAMING = Pace(23.0, 2.5, 260.0, 1.2, 6.7, 6.7, 1.1)
-TILED = Pace(26.0, 4.2, 130.0, 3.1, 3.8, 2.2, 3.1)
+TILED = Pace(26.0, 4.2, 130.0, 3.1, 3.8, 2.2, 3.1, imbalance=0.22, stalls=0.42)
 
 
 def has_fast_float64(device: Device) -> bool:
@@ -81,8 +89,7 @@ def resident(device: Device, threads: int, registers: int, lds_bytes: int) -> in
     return min(
         MAX_RESIDENT_GROUPS,
         most_threads // threads,
-        # Each of the four schedulers has its own 512 registers for a lane.
-        4 * (512 // round_up(min(registers, 256), 8)) * 32 // threads,
+        SCHEDULERS * (SCHEDULER_REGISTERS // round_up(min(registers, 256), 8)) * 32 // threads,
         (device.lds_bytes + 1024) // (lds_bytes + 1024),
     )
 
@@ -106,6 +113,11 @@ class Group:
     def resident(self, device: Device) -> int:
         return resident(device, self.threads, self.registers, self.lds_bytes)
 
+    def spare_registers(self, device: Device) -> int:
+        """How many more a work-item could have, with as many groups resident."""
+        waves = ceil_div(self.resident(device) * ceil_div(self.threads, 32), SCHEDULERS)
+        return min(SCHEDULER_REGISTERS // waves // 8 * 8, max_registers(device)) - self.registers
+
 
 def norm(order: float, *times: float) -> float:
     return float(sum(time**order for time in times) ** (1 / order))
@@ -116,39 +128,49 @@ def memory_rate(device: Device) -> float:
     return MEMORY_SHARE * device.memory_bytes_per_cycle
 
 
+def _imbalance(waves: int) -> float:
+    """The busiest scheduler's waves, over the mean."""
+    return round_up(waves, SCHEDULERS) / waves
+
+
 def launch_cycles(
     device: Device, group: Group, groups: int, dram_bytes: float, pace: Pace
 ) -> float:
     waves = ceil_div(group.threads, 32)
-    # A group's waves are spread over four schedulers, each with a quarter of the arithmetic.
     alone = norm(
         pace.own_overlap,
-        group.arithmetic * 4 * ceil_div(waves, 4) / waves,
+        group.arithmetic * _imbalance(waves),
         group.lds,
         group.instructions / waves * pace.lone_wave,
         group.l2_bytes / (2 * pace.l2_bytes),
     )
     alone += group.round_trips * MEMORY_LATENCY
-    shared = norm(
+    others = norm(
         pace.overlap,
-        group.arithmetic,
         group.lds,
         group.instructions / pace.instructions,
         group.l2_bytes / pace.l2_bytes,
         dram_bytes / max(groups, device.units) / memory_rate(device),
         pace.group_start,
     )
+
+    def together(count: int) -> float:
+        # At a barrier, a group also waits for the scheduler that has the most of its own waves.
+        imbalance = _imbalance(count * waves) * _imbalance(max(waves, SCHEDULERS))
+        stalls = pace.stalls / max(count * waves / SCHEDULERS, 1)
+        arithmetic = group.arithmetic * imbalance**pace.imbalance * (1 + stalls)
+        return norm(pace.hiding, count * norm(pace.overlap, arithmetic, others), alone)
+
     resident = group.resident(device)
     full_rounds, rest = divmod(ceil_div(groups, device.units), resident)
-    cycles = full_rounds * norm(pace.hiding, resident * shared, alone)
-    return cycles + (rest > 0) * norm(pace.hiding, rest * shared, alone)
+    return full_rounds * together(resident) + (together(rest) if rest else 0)
 
 
 def reduction_cycles(p: Problem, device: Device, slices: int) -> float:
     if slices == 1:
         return 0
     traffic = 2 * slices * p.outputs * dtypes.sum_type(p.value).itemsize
-    return LAUNCH + slices * MEMORY_LATENCY / 16 + traffic / device.units / STREAMING.l2_bytes
+    return LAUNCH + slices * SLICE_CYCLES + traffic / device.units / STREAMING.l2_bytes
 
 
 def filling_slices(p: Problem, device: Device, groups: int, resident: int) -> int:

@@ -58,6 +58,10 @@ SPREADING_SKIPS = 0.011
 #: this share of the LDS, each operand that is copied so costs this much more.
 CROWDED_LDS = 0.86
 CROWDED_COPIES = 0.068
+#: A loop over slabs runs worse, or spills, as its spare registers fall from this many to none. It
+#: then costs this much more.
+AMPLE_REGISTERS = 24
+TIGHT_REGISTERS = 0.045
 #: What plain multiply-adds gain on matrix instructions as K goes to nothing.
 SHORT_PLAIN = 0.12
 #: Kernels with matrix instructions spill when they are held to fewer.
@@ -239,6 +243,8 @@ def estimate(p: Problem, policy: RegisterTilePolicy, device: Device, slices: int
         cycles *= 1 + CROWDED_COPIES * sum(4 <= x < WIDEST_ACCESS for x in alignments)
     if policy.spread_loads:
         cycles *= _spreading(p, policy, k, groups / device.units * group.arithmetic / cycles)
+    if policy.stages > 1:
+        cycles *= 1 + TIGHT_REGISTERS * max(1 - group.spare_registers(device) / AMPLE_REGISTERS, 0)
     if policy.atom is None and p.a.size > 2:
         cycles /= 1 + SHORT_PLAIN / (1 + (p.k / 6) ** 2)
     return cycles + gpu_model.reduction_cycles(p, device, slices)
