@@ -142,6 +142,21 @@ def test_a_compile_error_is_one_line():
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("resident", "spilled", "looser_registers", "kept"),
+    [(2, 80, 200, 2), (2, 80, 128, 1), (2, 400, 200, 1), (4, 80, 200, 3), (4, 16, 200, 4)],
+)
+def test_what_a_spill_is_worth(monkeypatch, resident, spilled, looser_registers, kept):
+    def compiled(kernel, device):
+        tight = kernel.resident_groups == resident
+        binary = bytes([kernel.resident_groups])
+        return cuda.Compiled(binary, 128 if tight else looser_registers, spilled * tight)
+
+    monkeypatch.setattr(cuda, "_compile", compiled)
+    kernel = replace(Kernel("", 128, 0), resident_groups=resident)
+    assert cuda.build(kernel, H100).binary == bytes([kept])
+
+
 def test_a_kernel_that_would_spill_gets_more_registers():
     tight = bl.RegisterTilePolicy(128, 128, 8, 8, resident_groups=4, fixed_sizes=True)
     (launch,) = program.build(dense_problem(100, 128, 128, 128), tight, 1, H100).launches

@@ -110,6 +110,16 @@ def test_register_tiled(policy, layouts, size, dtype):
     check(*operands((2,), *size, dtype, layouts), layouts[0], policy=policy)
 
 
+@pytest.mark.parametrize(("a_batch", "b_batch"), [((), (300,)), ((300,), ()), ((2, 1), (300,))])
+def test_register_tiled_with_a_shared_operand(a_batch, b_batch):
+    a, b = operand((*a_batch, 20, 12), "float32"), operand((*b_batch, 12, 8), "float32")
+    check(
+        a,
+        b,
+        policy=RegisterTilePolicy(16, 8, 8, 2, lds_pad=4, lds_a_layout="row", lds_b_layout="row"),
+    )
+
+
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint16", "int64", "bfloat16", "complex64", "complex128"]
 )
@@ -270,6 +280,12 @@ def test_cpu_blocks_that_are_too_big():
 @pytest.mark.parametrize("dtype", ["float16", "int8", "bool"])
 def test_split_k(k_batch, dtype):
     check(*operands((2,), 9, 10, 601, dtype), k_batch=k_batch)
+
+
+@pytest.mark.parametrize("slices", [5, 6, 16, 17, 33, 34, 100])
+def test_slices_add_up_in_their_order(slices):
+    a, ones = operand((50, slices), "float32"), np.ones((slices, 1), "float32")
+    np.testing.assert_array_equal(matmul(a, ones, k_batch=slices), a.cumsum(axis=1)[:, -1:])
 
 
 @pytest.mark.parametrize("size", [(4000, 7, 9, 11), (3, 150, 170, 600), (1, 3, 2, 70_000)], ids=str)

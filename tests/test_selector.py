@@ -1,6 +1,7 @@
 """The selector, on devices that are only described."""
 
 import random
+import re
 import struct
 from dataclasses import replace
 
@@ -52,8 +53,36 @@ def test_intel_gpus_get_sensible_policies(device):
     assert large.threads_per_group % 16 == 0
     assert 16 <= large.thread_tile_rows * large.thread_tile_cols <= 64
     dot = selector.choose(dense_problem(1, 1, 1, 10**7), device)
-    assert dot.policy.lanes <= 16
+    assert dot.policy.lanes <= 16 or dot.policy.lanes >= 128  # a sub-group, or a whole group
     assert dot.k_batch > 1
+
+
+def with_shared_a(p):
+    return replace(p, a=replace(p.a, batch=(0,)))
+
+
+@pytest.mark.parametrize(
+    ("p", "reused"),
+    [
+        (with_shared_a(dense_problem(1000, 32, 32, 32)), ["true", "false"]),
+        (dense_problem(1, 10**5, 32, 32), ["false", "true"]),
+        (dense_problem(1000, 32, 32, 32), ["false", "false"]),
+        (with_shared_a(dense_problem(10, 32, 32, 32)), ["false", "false"]),
+        (with_shared_a(dense_problem(1000, 32, 32, 4096)), ["false", "false"]),
+    ],
+)
+def test_only_small_operands_that_many_groups_share_are_kept_in_l1(p, reused):
+    (launch,) = program.build(p, bl.RegisterTilePolicy(32, 32, 8, 2), 1, H100).launches
+    assert re.findall(r"reused = (\w+)", launch.kernel.source) == reused
+
+
+def test_the_copy_engine_is_spared_a_small_shared_operand():
+    p = with_shared_a(dense_problem(30_000, 128, 64, 32, "float16"))
+    assert isinstance(selector.choose(p, H100).policy, bl.RegisterTilePolicy)
+
+
+def test_one_long_sum_has_no_more_slices_than_the_gpu_has_units():
+    assert 1 < selector.choose(dense_problem(1, 1, 1, 10**6), H100).k_batch <= H100.units
 
 
 def test_cpu_tiles_follow_the_registers():

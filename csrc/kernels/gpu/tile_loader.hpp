@@ -13,6 +13,7 @@ struct Access {
   int vector;     // elements in one load
   int alignment;  // of each load's address, in bytes
   bool fixed;     // the strides are compiled in
+  bool reused;    // many groups in a row read it, and L1 can hold it
 };
 
 // One of several equal shares of a slab's loads. Any other index has none.
@@ -123,12 +124,13 @@ class TileLoader {
         pending_[at.index].start(first_, offset, valid_in(at, length), at.inside && in_lines);
       } else if constexpr (SplitVector) {
         if (at.inside && in_lines)
-          copy_async<bytes>(in_lds(stage, at), first_ + offset,
-                            valid_in(at, length) * sizeof *stage);
+          copy_async<bytes, Source.reused>(in_lds(stage, at), first_ + offset,
+                                           valid_in(at, length) * sizeof *stage);
       } else {
         const bool in_length = !mask_length || at.slot * vector < length - at.along * vector;
-        copy_async_if<bytes>(at.inside && (along_k ? in_lines : in_length), in_lds(stage, at),
-                             first_ + offset, along_k ? in_length : in_lines);
+        copy_async_if<bytes, Source.reused>(at.inside && (along_k ? in_lines : in_length),
+                                            in_lds(stage, at), first_ + offset,
+                                            along_k ? in_length : in_lines);
       }
     });
   }

@@ -102,7 +102,7 @@ BL_INLINE void store_four_words(u32* to, const u32* words) {
 }
 
 // There is no asynchronous copy: the copy is done when this returns.
-template <int Bytes>
+template <int Bytes, bool Reused = false>
 BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
   if (valid_bytes == Bytes) {
     __builtin_memcpy(__builtin_assume_aligned(to_lds, Bytes), __builtin_assume_aligned(from, Bytes),
@@ -112,7 +112,7 @@ BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
   BL_ROLLED
   for (int i = 0; i < Bytes; ++i) ((u8*)to_lds)[i] = i < valid_bytes ? ((const u8*)from)[i] : 0;
 }
-template <int Bytes>
+template <int Bytes, bool Reused = false>
 BL_INLINE void copy_async_if(bool wanted, void* to_lds, const void* from, bool valid) {
   if (wanted && valid) copy_async<Bytes>(to_lds, from, Bytes);
   if (wanted && !valid) __builtin_memset(__builtin_assume_aligned(to_lds, Bytes), 0, Bytes);

@@ -148,11 +148,12 @@ BL_INLINE char* lds() {
 BL_INLINE u32 lds_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Starts to copy `valid_bytes` and to zero the rest of the Bytes (4, 8 or 16, so aligned).
-template <int Bytes>
+// Copies of 16 bytes bypass L1, unless later groups on this unit will read the same memory.
+template <int Bytes, bool Reused = false>
 BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
 #if __CUDA_ARCH__ >= 800
   const u64 source = __cvta_generic_to_global(from);
-  if constexpr (Bytes == 16) {
+  if constexpr (Bytes == 16 && !Reused) {
     asm volatile(
         "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(lds_address(to_lds)),
         "l"(source), "r"(valid_bytes)
@@ -178,7 +179,7 @@ BL_INLINE void copy_async(void* to_lds, const void* from, int valid_bytes) {
 
 // If `wanted`, starts to copy all the Bytes or, unless they are `valid`, to zero them. The masks
 // are the instruction's own: as branches, each would repeat the work on the addresses.
-template <int Bytes>
+template <int Bytes, bool Reused = false>
 BL_INLINE void copy_async_if(bool wanted, void* to_lds, const void* from, bool valid) {
 #if __CUDA_ARCH__ >= 800
 #define BL_COPY_IF(level)                                                                \
@@ -188,7 +189,7 @@ BL_INLINE void copy_async_if(bool wanted, void* to_lds, const void* from, bool v
       ".shared.global.L2::128B [%0], [%1], %2, zero; }" ::"r"(lds_address(to_lds)),      \
       "l"(__cvta_generic_to_global(from)), "n"(Bytes), "r"(int(wanted)), "r"(int(valid)) \
       : "memory")
-  if constexpr (Bytes == 16) {
+  if constexpr (Bytes == 16 && !Reused) {
     BL_COPY_IF("cg");
   } else {
     BL_COPY_IF("ca");

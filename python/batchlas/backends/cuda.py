@@ -24,9 +24,9 @@ except ImportError as error:
     ) from error
 
 OLDEST_ARCHITECTURE = 75
-#: In bytes: what may spill before a quarter of the resident groups is given up for registers.
-#: Of under four groups, losing one costs more.
-HARMLESS_SPILL, HARMLESS_SPILL_OF_FEW = 48, 160
+#: In bytes. Spilling more costs more than a quarter of the resident groups gain, and more than one
+#: of only two or three gains.
+HARMLESS_SPILL, BEARABLE_SPILL = 48, 160
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -62,10 +62,11 @@ def build(kernel: Kernel, device: Device) -> Compiled:
     """The kernel's cubin. This needs no GPU."""
     compiled = _compile(kernel, device)
     fewer = kernel.resident_groups * 3 // 4
-    harmless = HARMLESS_SPILL if kernel.resident_groups >= 4 else HARMLESS_SPILL_OF_FEW
-    if compiled.spilled_bytes > harmless and fewer:
-        return _compile(replace(kernel, resident_groups=fewer), device)
-    return compiled
+    if compiled.spilled_bytes <= HARMLESS_SPILL or not fewer:
+        return compiled
+    looser = _compile(replace(kernel, resident_groups=fewer), device)
+    loses_one_of_few = kernel.resident_groups < 4 and looser.registers > compiled.registers
+    return compiled if loses_one_of_few and compiled.spilled_bytes <= BEARABLE_SPILL else looser
 
 
 def cached_binary(kernel: Kernel, device: Device) -> bytes:

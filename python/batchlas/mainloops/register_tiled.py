@@ -16,6 +16,7 @@ from ..problem import WIDEST_ACCESS, Operand, Problem
 #: Each work-item's share of a slab is unrolled.
 MAX_LOADS_PER_THREAD = 256
 MAX_FIXED_STRIDE = 1 << 20
+MAX_REUSED_BYTES = 64 << 10
 #: In bytes: about what memory delivers in its latency, and what L2 can hold until it is used.
 FETCH_DISTANCE = 3 << 19
 MAX_FETCHED_ITEM = 4 << 20
@@ -81,6 +82,16 @@ def access(x: Operand, rows: int, depth: int, vec: int, vector_size: int) -> tup
     if not (width == WIDEST_ACCESS and alignment < 4):
         width = max(min(width, alignment), x.size)
     return along_k, width // x.size, min(alignment, width)
+
+
+def is_reused(p: Problem, x: Operand, rows: int, tiles: int, device: Device) -> bool:
+    """Whether to read `x`, seen as rows by K, through L1. `tiles` of one product share each row.
+
+    All units would otherwise queue for the same few lines of L2, at a fraction of its bandwidth.
+    """
+    readers = tiles if x.batch[-1] else tiles * p.batch[-1]
+    matrices = p.ragged.count if p.ragged else 1
+    return rows * p.k * x.size <= MAX_REUSED_BYTES and readers >= 2 * device.units * matrices
 
 
 def stage_bytes(p: Problem, policy: RegisterTilePolicy) -> int:
@@ -188,10 +199,11 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
     plain = f"gpu::Fma<{KERNEL_NAMES[dtypes.sum_type(p.value)]}>"
     atom_type = atom.cpp(p, device, traits.transpose_c) if atom else plain
 
-    accesses = []
-    for x, rows, tile, vec in (
-        (p.a, p.m, policy.tile_m, policy.vec_a),
-        (p.b.transposed(), p.n, policy.tile_n, policy.vec_b),
+    accesses, fixed = [], policy.fixed_sizes
+    down, across = ceil_div(p.m, policy.tile_m), ceil_div(p.n, policy.tile_n)
+    for x, rows, tile, vec, sharing in (
+        (p.a, p.m, policy.tile_m, policy.vec_a, across),
+        (p.b.transposed(), p.n, policy.tile_n, policy.vec_b, down),
     ):
         along_k, vector, alignment = access(x, rows, p.k, vec, traits.vector_size)
         loads = ceil_div(tile * policy.tile_k // vector, policy.threads_per_group)
@@ -200,14 +212,13 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
                 f"the policy has each work-item make {loads} loads for one slab; "
                 f"the limit is {MAX_LOADS_PER_THREAD}"
             )
+        # Narrower loads pass through L1 in any case.
+        reused = alignment == WIDEST_ACCESS and is_reused(p, x, rows, sharing, device)
         accesses.append(
-            braces(along_k=along_k, vector=vector, alignment=alignment, fixed=policy.fixed_sizes)
+            braces(along_k=along_k, vector=vector, alignment=alignment, fixed=fixed, reused=reused)
         )
 
-    stored, tiles = (
-        store(p, policy, device),
-        ceil_div(p.m, policy.tile_m) * ceil_div(p.n, policy.tile_n),
-    )
+    stored, tiles = store(p, policy, device), down * across
     skip_m, skip_n = skips(p, policy)
     fetches = _fetch_schedule(p, tiles) if policy.fetch_ahead else ()
     policy_members = braces(
@@ -239,7 +250,6 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         skip_m=skip_m,
         skip_n=skip_n,
     )
-    fixed = policy.fixed_sizes
     # ptxas refuses matrix instructions under a limit of fewer than about 64 registers.
     most_resident = (1024 if policy.atom else 2048) // round_up(policy.threads_per_group, 32)
     return launch.build(

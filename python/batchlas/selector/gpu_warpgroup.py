@@ -36,6 +36,8 @@ SECTOR_BYTES = 32
 MEMORY_COST = 1.11
 DRIFT = 0.04
 UNEVEN_DRIFT = 0.43
+#: The copy engine bypasses L1, and L2 gives the same line to one group in so many cycles.
+SHARED_LINE_CYCLES = 17.0
 #: The order of the norm over the limits, and a factor for a fair comparison with other mainloops.
 OVERLAP = 9.0
 LEVEL = 1.3
@@ -74,6 +76,12 @@ def _traffic(p: Problem, policy: WarpgroupPolicy) -> tuple[float, float]:
     return l2_bytes / policy.cluster, memory * MEMORY_COST * drift
 
 
+def _most_readers(p: Problem, policy: WarpgroupPolicy) -> int:
+    """Of one line of A or B."""
+    across, down = ceil_div(p.n, policy.tile_n), ceil_div(p.m, policy.cluster * policy.tile_m)
+    return max(tiles * (p.items if x.shared else 1) for x, tiles in ((p.a, across), (p.b, down)))
+
+
 def estimate(p: Problem, policy: WarpgroupPolicy, device: Device) -> float:
     tile_m, tile_n, depth = policy.tile_m, policy.tile_n, ceil_div(p.k, 64) * 64
     tiles = warpgroup.cluster_tiles(p, policy) * policy.cluster
@@ -90,7 +98,8 @@ def estimate(p: Problem, policy: WarpgroupPolicy, device: Device) -> float:
         l2_bytes / L2_BYTES,
         memory_bytes / max(tiles, device.units) / gpu_model.memory_rate(device),
     )
-    return START_CYCLES + LEVEL * rounds * (each + (policy.cluster - 1) * CLUSTER_CYCLES)
+    cycles = LEVEL * rounds * (each + (policy.cluster - 1) * CLUSTER_CYCLES)
+    return START_CYCLES + max(cycles, _most_readers(p, policy) * SHARED_LINE_CYCLES)
 
 
 def candidates(p: Problem, device: Device, transposed: bool) -> Iterator[Choice]:
