@@ -1,6 +1,7 @@
 """Packed weights, and their products."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,6 +82,16 @@ def test_many_rows_unpack_weights_that_are_mostly_padding(kind, a_shape, b_shape
     a, (w, b) = operand(a_shape, kind[0]), weights(b_shape, kind[1])
     assert "unpacking" in plan(a, w).reason
     check(a, w, b)
+
+
+@pytest.mark.parametrize("kind", [KINDS[0], KINDS[2], KINDS[3], KINDS[-1]], ids=str)
+def test_a_gpu_unpacks_small_weights_for_very_many_rows(kind):
+    a, (w, b) = operand((70, 20), kind[0]), weights((20, 40), kind[1])
+    few = plan(a, w).problem
+    assert isinstance(selector.choose(few, H100).policy, FlatmmPolicy)
+    many = selector.choose(replace(few, m=10**7), H100)
+    assert "unpacking" in many.reason
+    check(a, w, b, policy=many.policy)
 
 
 @pytest.mark.only("cpu")

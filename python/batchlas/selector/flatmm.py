@@ -9,7 +9,7 @@ from ..mainloops import flatmm
 from ..packing import PANEL
 from ..policy import CpuFlatmmPolicy
 from ..problem import Problem
-from . import cpu, cpu_model, cpu_policies, gpu_flatmm
+from . import cpu, cpu_model, cpu_policies, gpu, gpu_flatmm
 from .choice import Choice
 
 #: What a block of K may take of a panel, which stays in L1 while the tiles of rows go by.
@@ -22,10 +22,23 @@ UNPACKING, SECOND_LAUNCH = 4, 100_000
 LEAST_GAIN = 1.2
 #: Larger weights have little padding, and do as well packed.
 MAX_UNPACKED_BYTES = 1 << 20
+#: In cycles. Small weights take a GPU so long only with many rows, for which the tiles of an
+#: ordinary product are better shaped. The call then also hides a second launch.
+LONG_GPU_CALL = 50_000
+UNPACKED = "so many rows repay unpacking the weights"
 
 
 def choose(p: Problem, device: Device, k_batch: int | None) -> Choice:
-    return min(candidates(p, device, k_batch), key=lambda choice: choice.cycles)
+    best = min(candidates(p, device, k_batch), key=lambda choice: choice.cycles)
+    if not device.is_cpu and _has_small_plain_form(p) and best.cycles > LONG_GPU_CALL:
+        plain = gpu.choose(p.oriented(False).unpacked(), device, k_batch)
+        return replace(plain, reason=f"{UNPACKED}; {plain.reason}")
+    return best
+
+
+def _has_small_plain_form(p: Problem) -> bool:
+    weight_bytes = p.distinct_items(p.b) * flatmm.packing_of(p).matrix_bytes(p.k, p.n)
+    return p.can_unpack and weight_bytes <= MAX_UNPACKED_BYTES
 
 
 def candidates(p: Problem, device: Device, k_batch: int | None = None) -> Iterator[Choice]:
@@ -56,8 +69,7 @@ def _for_cpu(p: Problem, device: Device, k_batch: int | None) -> Iterator[Choice
         # Each tile loads and widens the weights again.
         cycles = tiles * (rows + 0.5 + (packing.bits < 16)) * row_cycles + ends
         yield Choice(policy, slices, f"tiles of {rows} rows waste the least on M", cycles)
-    weight_bytes = p.distinct_items(p.b) * packing.matrix_bytes(p.k, p.n)
-    if p.can_unpack and weight_bytes <= MAX_UNPACKED_BYTES and ends > SECOND_LAUNCH:
+    if _has_small_plain_form(p) and ends > SECOND_LAUNCH:
         yield _unpacked(p, device, k_batch)
 
 
@@ -67,6 +79,6 @@ def _unpacked(p: Problem, device: Device, k_batch: int | None) -> Choice:
     return replace(
         plain,
         k_batch=k_batch or 1,
-        reason=f"so many rows repay unpacking the weights; {plain.reason}",
+        reason=f"{UNPACKED}; {plain.reason}",
         cycles=LEAST_GAIN * (plain.cycles + UNPACKING * weights + SECOND_LAUNCH),
     )
