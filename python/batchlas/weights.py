@@ -18,8 +18,8 @@ from .problem import Buffer, Operand, Problem
 from .semantics import weights_layout
 
 PICKLE_VERSION = 1
-#: From this depth, reading a mostly empty panel takes a CPU longer than the rest of a call.
-LONG_COLUMN = 1 << 15
+#: The most columns and the least depth at which a panel's padding costs more than packing gains.
+THIN_ON_CPU, THIN_ON_GPU = (PANEL // 2, 1 << 15), (PANEL // 4, 1 << 18)
 
 
 class PackedWeights:
@@ -215,8 +215,8 @@ def pack(
     size = math.prod(batch) * packing.matrix_bytes(k, n)
     weights = PackedWeights(arrays.aligned_bytes(library, [b], size), packing, plain.shape)
     weights._transfer(library, b, scales, unpack=False)
-    thin = n <= PANEL // 2 and k >= LONG_COLUMN
-    if thin and packing.has_plain_form and library.queue([b]).device.is_cpu:
+    columns, depth = THIN_ON_CPU if library.queue([b]).device.is_cpu else THIN_ON_GPU
+    if n <= columns and k >= depth and packing.has_plain_form:
         weights._keep_columns(library)
     if borrowed:
         library.wait(b)
