@@ -85,6 +85,12 @@ def test_one_long_sum_has_no_more_slices_than_the_gpu_has_units():
     assert 1 < selector.choose(dense_problem(1, 1, 1, 10**6), H100).k_batch <= H100.units
 
 
+@pytest.mark.parametrize(("batch", "slices"), [(1, 8), (8, 1), (9, 4), (12, 2), (16, 1), (33, 1)])
+def test_few_long_sums_are_shared_evenly_among_threads(batch, slices):
+    device = replace(AVX2, units=8)
+    assert selector.choose(dense_problem(batch, 1, 2, 10**6), device).k_batch == slices
+
+
 def test_cpu_tiles_follow_the_registers():
     narrow, wide = (
         selector.choose(dense_problem(4, 960, 960, 960), x).policy for x in (AVX2, AVX512)

@@ -1,5 +1,6 @@
 """Policies for x86 CPUs: estimate the cycles of each way to run a product, and take the least."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -77,16 +78,19 @@ def candidates(p: Problem, device: Device) -> Iterator[Choice]:
 
 def slices(p: Problem, device: Device) -> int:
     """Splits K where the outputs are few, so that each thread reads its own run of memory."""
-    if p.items >= device.units or (
-        min(p.m, p.n) > THIN_ROWS // 2 and p.outputs > 4096 * device.units
-    ):
+    most = device.units
+    if p.items >= device.units:
+        # A last round of whole products would leave threads idle, which matters among few rounds.
+        uneven = p.items < 4 * device.units and not p.ragged
+        most = min(device.units // math.gcd(p.items, device.units), 4) if uneven else 1
+    if min(p.m, p.n) > THIN_ROWS // 2 and p.outputs > 4096 * device.units:
         return 1
     # Whole rows of A are already runs of their own, but a ragged product's tiles are too tall.
     if p.outputs > 1 << 16 or (p.m >= 16 * device.units and p.a.col == 1 and not p.ragged):
         return 1
     if p.n >= 16 * device.units and p.b.row == 1:
         return 1
-    return clamp(min(p.k // 256, p.k * max(p.m, p.n) // 65536), 1, device.units)
+    return clamp(min(p.k // 256, p.k * max(p.m, p.n) // 65536), 1, most)
 
 
 def _may_spill(p: Problem, policy: CpuPolicy, device: Device) -> bool:
