@@ -76,6 +76,8 @@ def streaming(p: Problem, policy: CpuPolicy, block_m: int) -> CpuPolicy:
 
 def dot_policy(p: Problem, device: Device, fixed: bool) -> DotPolicy:
     parts = dtypes.parts(p.value)
-    cols = ceil_div(p.n, ceil_div(p.n, 3 if parts == 1 else 1))
+    # Complex tiles have room for several rows or columns. Interleaved columns must go together.
+    wide = parts == 1 or (p.m == 1 and p.b.row != 1)
+    cols = ceil_div(p.n, ceil_div(p.n, 3 if wide else 1))
     rows = 1 if p.m == 1 else min(4 // parts, p.m) if fixed else 4 // parts
     return DotPolicy(lanes_for(p, device, p.k if fixed else None), rows, cols, fixed_sizes=fixed)
