@@ -169,7 +169,7 @@ def launch_cycles(
 def reduction_cycles(p: Problem, device: Device, slices: int) -> float:
     if slices == 1:
         return 0
-    # Each partial sum is written and read, and read at half the pace of wide loads.
+    # Each partial sum is written and read again, which takes as long as three passes.
     traffic = 3 * slices * p.outputs * dtypes.sum_type(p.value).itemsize
     return LAUNCH + slices * SLICE_CYCLES + traffic / device.units / STREAMING.l2_bytes
 
