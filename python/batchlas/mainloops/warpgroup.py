@@ -56,8 +56,14 @@ def tensor_map(p: Problem, tensor: int, rows: int, cols: int, lines: int = BOX_L
     )
 
 
+def tile_counts(p: Problem, policy: WarpgroupPolicy) -> tuple[int, int]:
+    """Down and across one matrix, where a cluster's tiles count as one."""
+    return ceil_div(p.m, policy.cluster * policy.tile_m), ceil_div(p.n, policy.tile_n)
+
+
 def cluster_tiles(p: Problem, policy: WarpgroupPolicy) -> int:
-    return p.items * ceil_div(p.m, policy.cluster * policy.tile_m) * ceil_div(p.n, policy.tile_n)
+    down, across = tile_counts(p, policy)
+    return p.items * down * across
 
 
 def lower(p: Problem, policy: WarpgroupPolicy, device: Device) -> Launch:

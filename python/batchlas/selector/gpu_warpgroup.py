@@ -62,7 +62,7 @@ def _line_alignment(x: Operand, rows: int, cols: int) -> int:
 def _traffic(p: Problem, policy: WarpgroupPolicy) -> tuple[float, float]:
     """One tile's in L2, and all tiles' in memory."""
     height, width = policy.cluster * policy.tile_m, policy.tile_n
-    down, across = ceil_div(p.m, height), ceil_div(p.n, width)
+    down, across = warpgroup.tile_counts(p, policy)
     rows, cols = p.m / down, p.n / across
     lines = sum(
         count * (1 + SPLIT_LINE_COST * (1 - _line_alignment(x, size, p.k) / BOX_LINE_BYTES))
@@ -78,7 +78,7 @@ def _traffic(p: Problem, policy: WarpgroupPolicy) -> tuple[float, float]:
 
 def _most_readers(p: Problem, policy: WarpgroupPolicy) -> int:
     """Of one line of A or B."""
-    across, down = ceil_div(p.n, policy.tile_n), ceil_div(p.m, policy.cluster * policy.tile_m)
+    down, across = warpgroup.tile_counts(p, policy)
     return max(tiles * (p.items if x.shared else 1) for x, tiles in ((p.a, across), (p.b, down)))
 
 
