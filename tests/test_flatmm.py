@@ -96,11 +96,16 @@ def test_a_gpu_unpacks_small_weights_for_very_many_rows(kind):
 
 @pytest.mark.parametrize(
     ("kind", "b_shape"),
-    [(KINDS[0], (270_001, 1)), (KINDS[3], (2, 270_001, 3)), (KINDS[-1], (270_001, 4))],
+    [
+        (KINDS[0], (270_001, 1)),
+        (KINDS[3], (2, 270_001, 3)),
+        (KINDS[-1], (270_001, 4)),
+        pytest.param(KINDS[-1], (33_001, 8), marks=pytest.mark.only("cpu")),
+    ],
     ids=str,
 )
 def test_a_few_long_columns_are_read_without_their_padding(kind, b_shape):
-    a, (w, b) = operand((3, 270_001), kind[0]), weights(b_shape, kind[1])
+    a, (w, b) = operand((3, b_shape[-2]), kind[0]), weights(b_shape, kind[1])
     assert plan(a, w).problem.packing is None
     check(a, w, b)
     check(a, pickle.loads(pickle.dumps(w)), b)

@@ -53,8 +53,9 @@ def test_intel_gpus_get_sensible_policies(device):
     assert large.threads_per_group % 16 == 0
     assert 16 <= large.thread_tile_rows * large.thread_tile_cols <= 64
     dot = selector.choose(dense_problem(1, 1, 1, 10**7), device)
-    assert dot.policy.lanes <= 16 or dot.policy.lanes >= 128  # a sub-group, or a whole group
+    assert dot.policy.lanes == 512  # a whole group
     assert dot.k_batch > 1
+    assert selector.choose(dense_problem(10**5, 1, 1, 1000), device).policy.lanes <= 16
 
 
 def with_shared_a(p):
