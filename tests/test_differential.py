@@ -13,7 +13,7 @@ LAYOUTS = ["dense", "dense", "transposed", "fortran", "sliced", "stepped", "reve
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
-def draw(rng, dtype):
+def draw(rng, dtype, b_dtype=None, out_dtype=None):
     """Mostly small products. A few are large, or so many that their sizes are compiled in."""
     m, n, k = (int(2 ** rng.uniform(0, 6.5)) * (rng.random() > 0.01) for _ in "mnk")
     batch = tuple(rng.integers(1, 4, rng.integers(3)))
@@ -24,20 +24,34 @@ def draw(rng, dtype):
         m, n, k = (m % 12 + 1, n % 12 + 1, 90_001) if rng.random() < 0.1 else (m, n, k)
         batch = (max(min(10**7 // (m * n * k), 10**6 // (m * k + k * n + m * n), 3000), 1),)
 
-    def array(*shape):
+    def array(dtype, *shape):
         own = [1 if rng.random() < 0.15 else extent for extent in batch]
         seed = rng.integers(1000)
         return operand((*own, *shape), dtype, rng.choice(LAYOUTS), rng.integers(4), seed)
 
-    a, b = array(m, k), array(k, n)
+    a, b = array(dtype, m, k), array(b_dtype or dtype, k, n)
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n)
-    return a, b, blank(shape, dtype, rng.choice(LAYOUTS), rng.integers(4))
+    return a, b, blank(shape, out_dtype or dtype, rng.choice(LAYOUTS), rng.integers(4))
 
 
 def check_matmul(rng):
     a, b, out = draw(rng, rng.choice(ALL_TYPES))
     support.matmul(a, b, out, k_batch=rng.choice([None] * 9 + [3]))
     return a, b, out, accuracy.wrong_elements(a, b, out) == 0
+
+
+def check_mixed_types(rng):
+    """The product is made in the operands' promoted type, and only then cast to the output's."""
+    types = [np.dtype(rng.choice(ALL_TYPES)) for _ in range(rng.integers(1, 3))] * 2
+    product = dtypes.product_type(*types[:2], None, "safe")
+    stored = rng.choice([x for x in ALL_TYPES if np.can_cast(product, x)])
+    a, b, out = draw(rng, types[0].name, types[1].name, stored)
+    support.matmul(a, b, out)
+    if not dtypes.is_inexact(product):
+        return a, b, out, np.array_equal(out, (a @ b).astype(stored))
+    made = (out if product.kind == "c" else out.real).astype(product)
+    is_right = accuracy.wrong_elements(a, b, made) == 0
+    return a, b, out, is_right and np.array_equal(made.astype(stored), out)
 
 
 def check_non_finite(rng):
@@ -72,7 +86,8 @@ def test_random_calls(shard, request):
     for seed in range(shard, request.config.getoption("--cases"), SHARDS):
         rng = np.random.default_rng(seed)
         check = rng.choice(
-            [check_matmul, check_non_finite, check_gemm, check_flatmm], p=[0.7, 0.15, 0.1, 0.05]
+            [check_matmul, check_mixed_types, check_non_finite, check_gemm, check_flatmm],
+            p=[0.6, 0.1, 0.15, 0.1, 0.05],
         )
         a, b, out, is_right = check(rng)
         assert is_right, (seed, check.__name__, bl.plan(*support.placed([a, b, out])))

@@ -52,6 +52,12 @@ def test_dtype_casts_the_operands_first(source, target):
     check(*operands((3,), 30, 20, 17, source), dtype=np.dtype(target), casting="unsafe")
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int16", "uint16"])
+def test_a_wider_out_gets_the_wrapped_product(dtype):
+    a, b = operands((300,), 20, 24, 40, dtype)
+    np.testing.assert_array_equal(matmul(a, b, blank((300, 20, 24), "int32")), a @ b)
+
+
 def test_a_wider_out_gets_the_rounded_product():
     a, b = operands((), 4, 5, 300, "float16")
     np.testing.assert_array_equal(matmul(a, b, blank((4, 5), "float64")), matmul(a, b).astype("f8"))

@@ -49,7 +49,9 @@ def _strides(p: Problem, sizes: bool, layouts: bool) -> tuple[dict[str, int], ..
 
 
 def _can_sum_in_place(p: Problem, policy: CpuPolicy) -> bool:
-    stored_as_summed = p.c.dtype == dtypes.accumulator(p.value) and p.epilogue == Epilogue()
+    # Sums of booleans and 16-bit integers are narrowed first, even if C is as wide as they are.
+    types = {p.c.dtype, dtypes.sum_type(p.value), dtypes.accumulator(p.value)}
+    stored_as_summed = len(types) == 1 and p.epilogue == Epilogue()
     return policy.fixed_layouts and stored_as_summed and p.c.col == 1 and p.n >= policy.lanes
 
 
