@@ -58,6 +58,16 @@ def test_a_wider_out_gets_the_wrapped_product(dtype):
     np.testing.assert_array_equal(matmul(a, b, blank((300, 20, 24), "int32")), a @ b)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (19, 21)], ids=str)
+@pytest.mark.parametrize("b_layout", ["dense", "transposed"])
+def test_long_boolean_sums_end_early_only_when_all_are_true(size, b_layout):
+    a, b = operands((6,), *size, 50_000, "bool", ("dense", b_layout))
+    b[...] = True
+    # The last row of each product turns true at another depth, or never.
+    a[:, -1] = np.arange(50_000) == np.array([0, 700, 4096, 49_999, -1, 64])[:, None]
+    check(a, b)
+
+
 def test_a_wider_out_gets_the_rounded_product():
     a, b = operands((), 4, 5, 300, "float16")
     np.testing.assert_array_equal(matmul(a, b, blank((4, 5), "float64")), matmul(a, b).astype("f8"))

@@ -251,6 +251,20 @@ struct Blocked {
         });
   }
 
+  // A true sum stays true, so each search for a false one goes on where the last one stopped.
+  struct FalseSumSearch {
+    int row = 0, col = 0;
+    BL_INLINE bool finds_none(Matrix<Accumulator> sums, int rows, int cols) {
+      BL_ROLLED
+      for (; row < rows; ++row, col = 0) {
+        for (; col < cols; ++col) {
+          if (!sums.at(row, col)->v) return false;
+        }
+      }
+      return true;
+    }
+  };
+
   // For products so small that spreading their prefetches out would cost more than it saves.
   BL_INLINE static void fetch_small(u64 first, i64 bytes)
     requires(Policy.dosing == never)
@@ -289,6 +303,7 @@ struct Blocked {
     for (i64 index = first; index < end; ++index, item.advance(args), coming.advance(args)) {
       const i64 k = P::k(args, index);
       const i64 k_block = one_k_block ? k : round_up(ceil_div(k, ceil_div(k, max_depth)), 4);
+      FalseSumSearch search;
       BL_ROLLED
       for (i64 k0 = 0; k0 < k; k0 += k_block) {
         const int depth = least(k_block, k - k0);
@@ -350,6 +365,13 @@ struct Blocked {
             if (!last) continue;
             write_block<lanes>(args, item, band_sums, rows.first + row0, cols.first, height,
                                cols.count);
+          }
+        }
+        if constexpr (same<typename P::Value, boolean> && !one_k_block) {
+          const Matrix<Accumulator> held{sums, pitch, 1};
+          if (!last && search.finds_none(held, rows.count, cols.count)) {
+            write_block<lanes>(args, item, held, rows.first, cols.first, rows.count, cols.count);
+            break;
           }
         }
       }

@@ -64,13 +64,34 @@ struct Dot {
       if (row0 < Policy.tile_rows) fetch_ahead(Int<Cols>{}, b, k0);
     };
 
-    i64 k0 = 0;
-    BL_ROLLED
-    for (; k0 + stride <= k; k0 += stride) {
-      fetch(k0);
+    const auto total = [&](int i, int j) BL_LAMBDA {
+      Sums sum = sums[0][i][j];
       BL_UNROLL
-      for (int chain = 0; chain < chains; ++chain) add(chain, k0 + chain * lanes, lanes, whole);
+      for (int chain = 1; chain < chains; ++chain) sum = sum + sums[chain][i][j];
+      return add_lanes(sum);
+    };
+
+    i64 k0 = 0;
+    const auto add_until = [&](i64 end) BL_LAMBDA {
+      BL_ROLLED
+      for (; k0 + stride <= end; k0 += stride) {
+        fetch(k0);
+        BL_UNROLL
+        for (int chain = 0; chain < chains; ++chain) add(chain, k0 + chain * lanes, lanes, whole);
+      }
+    };
+    // A true sum stays true, whatever the rest of K holds.
+    if constexpr (same<typename P::Value, boolean>) {
+      BL_ROLLED
+      for (i64 end = 64; 2 * end < k && k0 < k; end *= 4) {
+        add_until(end);
+        bool all_true = true;
+        BL_UNROLL
+        for (int i = 0; i < Rows * Cols; ++i) all_true = all_true && total(i / Cols, i % Cols).v;
+        if (all_true) k0 = k;
+      }
     }
+    add_until(k);
     if (k0 < k) fetch(k0);
     if constexpr (chains > 1) {
       BL_ROLLED
@@ -86,11 +107,7 @@ struct Dot {
     for (int i = 0; i < Rows; ++i) {
       BL_UNROLL
       for (int j = 0; j < Cols; ++j) {
-        Sums total = sums[0][i][j];
-        BL_UNROLL
-        for (int chain = 1; chain < chains; ++chain) total = total + sums[chain][i][j];
-        *item.c(args).at(row0 + i, col0 + j) =
-            finish(add_lanes(total), args, item, row0 + i, col0 + j);
+        *item.c(args).at(row0 + i, col0 + j) = finish(total(i, j), args, item, row0 + i, col0 + j);
       }
     }
   }
