@@ -68,6 +68,8 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     small = p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1
     thin = not small and p.m <= cpu_policies.THIN_ROWS
     lanes, vectors = cpu_policies.lanes_for(p, device), 2 // dtypes.parts(p.value)
+    plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
+    narrow = plain and not (small or thin) and p.a.col == 1 and p.n <= 2 * lanes
     most_rows, b_in_place = 8, p.m <= 4
     # Few and uneven rows waste least in a low tile, which has to be wide to fill the ports.
     if thin and p.n >= 16 * lanes and cpu_policies.tallest(p, device, 2 * vectors) >= 4:
@@ -77,6 +79,8 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
         # A masked load takes one register, which complex values fill with half as many lanes.
         if p.m <= 8 and p.value.kind == "c":
             lanes, b_in_place = lanes // 2, True
+    elif narrow:
+        vectors = ceil_div(p.n, lanes)
     rows = min(cpu_policies.tallest(p, device, vectors), most_rows)
     policy = cpu_policies.cache_blocked(
         p, lanes, rows, vectors, cpu_policies.vector_atom(p, device)
@@ -84,7 +88,6 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     # Widening bytes takes so much code that unrolling it further would be slow to compile.
     unroll_k = min(policy.unroll_k, 2 if p.b.size == 1 else 4)
     policy = replace(policy, fixed_layouts=True, unroll_k=unroll_k)
-    plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
     reason = "large or strided matrices: each tile packs its operands"
     if small:
         policy = replace(policy, pack_a=not plain, pack_b=not plain, unroll_k=1)
@@ -97,6 +100,9 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
             policy = replace(policy, pack_b=False, atom=None)
         policy = cpu_policies.streaming(p, policy, round_up(48 if p.m > 4 else 12, rows))
         reason = "few rows: B streams from memory in long runs"
+    elif narrow:
+        policy = replace(policy, pack_a=False, band_rows=2 * rows)
+        reason = "few columns: A is read where it lies"
     policy = replace(policy, atom=None) if plain else policy
     yield Choice(policy, 1, reason, cpu_model.blocked_cycles(p, policy))
     if p.a.col == 1 and p.k >= 4 * lanes:
