@@ -40,6 +40,11 @@ def test_lists(dtype):
     assert_products(a, b, results)
 
 
+def test_lists_in_a_narrower_type():
+    a, b = matrices(SIZES[:3], "int32")
+    assert_products(a, b, grouped(a, b, dtype="int16"))
+
+
 @pytest.mark.parametrize("policy", [*POLICIES, bl.DotPolicy(128, 4, 4)])
 def test_each_matrix_may_have_its_own_layout(policy):
     a, b = matrices(layouts=("dense", "transposed", "sliced", "stepped", "reversed"))

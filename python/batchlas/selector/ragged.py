@@ -68,7 +68,8 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     small = p.k * p.n * p.b.size <= L1_BYTES // 2 and p.b.col == 1
     thin = not small and p.m <= cpu_policies.THIN_ROWS
     lanes, vectors = cpu_policies.lanes_for(p, device), 2 // dtypes.parts(p.value)
-    plain = dtypes.accumulator(p.value) == p.a.dtype == p.b.dtype and p.value.kind != "c"
+    types = {p.a.dtype, p.b.dtype, p.value, dtypes.accumulator(p.value)}
+    plain = len(types) == 1 and p.value.kind != "c"
     narrow = plain and not (small or thin) and p.a.col == 1 and p.n <= 2 * lanes
     most_rows, b_in_place = 8, p.m <= 4
     # Few and uneven rows waste least in a low tile, which has to be wide to fill the ports.
@@ -103,7 +104,6 @@ def _for_cpu(p: Problem, device: Device) -> Iterator[Choice]:
     elif narrow:
         policy = replace(policy, pack_a=False, band_rows=2 * rows)
         reason = "few columns: A is read where it lies"
-    policy = replace(policy, atom=None) if plain else policy
     yield Choice(policy, 1, reason, cpu_model.blocked_cycles(p, policy))
     if p.a.col == 1 and p.k >= 4 * lanes:
         dot = cpu_policies.dot_policy(p, device, fixed=False)
