@@ -110,6 +110,13 @@ def test_register_tiled(policy, layouts, size, dtype):
     check(*operands((2,), *size, dtype, layouts), layouts[0], policy=policy)
 
 
+def test_sums_that_are_masked_after_a_barrier():
+    policy = RegisterTilePolicy(
+        40, 20, 4, 4, 4, 2, 2, 4, lds_pad=0, lds_b_layout="row", stage_c=True, fixed_sizes=True
+    )
+    check(*operands((2,), 79, 17, 1, "complex64", ("sliced", "stepped")), policy=policy)
+
+
 @pytest.mark.parametrize(("a_batch", "b_batch"), [((), (300,)), ((300,), ()), ((2, 1), (300,))])
 def test_register_tiled_with_a_shared_operand(a_batch, b_batch):
     a, b = operand((*a_batch, 20, 12), "float32"), operand((*b_batch, 12, 8), "float32")

@@ -83,6 +83,9 @@ def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) 
     queue, device = dpctl.SyclQueue(context, target), describe(target)
     # Optimising an emulated atom for a CPU's vector lanes takes thirty times as long.
     options = compile_options(device) + ["-O0"] * (device.is_cpu and kernel.atom is not None)
+    # The first optimiser sinks arithmetic past barriers. The CPU's may then keep one work-item's
+    # operand for all of them.
+    options += ["-fno-sycl-early-optimizations"] * (device.is_cpu and kernel.threads > 1)
     name = cache.key(
         kernel.source,
         options,
