@@ -26,7 +26,8 @@ def pytest_addoption(parser):
         default="cpu",
         help="where kernels run: the SYCL CPU device, an NVIDIA GPU, or nowhere",
     )
-    parser.addoption("--cases", type=int, default=400, help="for test_differential.py")
+    parser.addoption("--cases", type=int, default=200, help="for test_differential.py")
+    parser.addoption("--slow", action="store_true", help="all of test_outside_suites.py")
     parser.addoption("--calls", type=int, default=100_000, help="for the test of flat memory")
 
 

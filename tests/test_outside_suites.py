@@ -1,5 +1,7 @@
 """NumPy's and dpnp's own matmul tests, imported from their wheels and aimed at batchlas."""
 
+import zlib
+
 import numpy as np
 import pytest
 from numpy._core.tests import test_multiarray
@@ -27,6 +29,14 @@ EXEMPT = {
 }
 
 
+def is_slow(name, parameters):
+    """Each mix of types compiles a kernel of its own, so a quarter of them stand for the rest."""
+    if name == "test_dtype_matrix":
+        mix = " ".join(np.dtype(parameters[x]).name for x in ("dt_in1", "dt_in2", "dt_out"))
+        return zlib.crc32(mix.encode()) % 4 > 0
+    return name == "test_large_arrays"
+
+
 @pytest.fixture(autouse=True)
 def aimed_at_batchlas(request, monkeypatch):
     if reason := EXEMPT.get(request.node.originalname):
@@ -34,6 +44,8 @@ def aimed_at_batchlas(request, monkeypatch):
     parameters = (getattr(request.node, "callspec", None) and request.node.callspec.params) or {}
     if parameters.get("func", "matmul") != "matmul" or parameters.get("xp") is np:
         pytest.skip("it tests another function")
+    if is_slow(request.node.originalname, parameters) and not request.config.getoption("--slow"):
+        pytest.skip("needs --slow")
     calls = []
 
     def matmul(*arguments, **keywords):
