@@ -14,7 +14,6 @@ struct Access {
   int alignment;  // of each load's address, in bytes
   bool fixed;     // the strides are compiled in
   bool reused;    // many groups in a row read it, and L1 can hold it
-  bool shifted;
 };
 
 // One of several equal shares of a slab's loads. Any other index has none.
@@ -79,7 +78,7 @@ class TileLoader {
   static constexpr int vector = Source.vector, bytes = vector * sizeof(Scalar<T>);
   // A line follows the axis that is contiguous in global memory.
   static constexpr bool along_k = Source.along_k;
-  static constexpr int lines = along_k ? Rows : Depth, across = ((along_k ? Depth : Rows) + Source.shifted * 2 * (vector - 1)) / vector;
+  static constexpr int lines = along_k ? Rows : Depth, across = (along_k ? Depth : Rows) / vector;
   static constexpr int line_stride = along_k ? RowStride : KStride;
   static constexpr int element_stride = along_k ? KStride : RowStride;
   static constexpr bool mask_lines = along_k ? MaskRows : MaskK;
@@ -87,9 +86,9 @@ class TileLoader {
   static constexpr bool wide_in_lds =
       vector == 1 || (element_stride == 1 && line_stride % vector == 0);
   static constexpr bool aligned = Source.alignment >= bytes;
-  static constexpr bool asynchronous = Source.shifted || wide_in_lds && aligned && bytes >= 4;
+  static constexpr bool asynchronous = wide_in_lds && aligned && bytes >= 4;
   static constexpr bool straddles = !aligned && bytes == widest_access && sizeof(Scalar<T>) < 4;
-  static constexpr int period = straddles || Source.shifted ? widest_access / Source.alignment : 1;
+  static constexpr int period = straddles ? widest_access / Source.alignment : 1;
   using Loaders = Team<Grid{lines, across, bytes, period}, Threads>;
 
   Choose<straddles, StraddlingLoad<T>, PlainLoad<T, vector, Source.alignment>>
@@ -136,27 +135,6 @@ class TileLoader {
     });
   }
 
-  template <bool Whole>
-  BL_INLINE void start_shifted(Matrix<T> source, int line_count, int length, Scalar<T>* stage, Part part) {
-    Loaders::for_each_step([&](Step at) BL_LAMBDA {
-      if (at.index * part.count / Loaders::steps != part.index) return;
-      constexpr int size = sizeof(Scalar<T>);
-      const Scalar<T>* line = source.data + at.line * source.row;
-      const int past = (u32(u64(line)) + u32(at.down * source.row * size)) % widest_access / size;
-      const int own = at.slot * vector - past, e = own + at.along * vector;
-      const Scalar<T>* from = line + own + (at.down * source.row + at.along * vector);
-      Scalar<T>* to = stage + (at.line * line_stride + own) + (at.down * line_stride + at.along * vector);
-      const bool in_lines = has_line(at, line_count);
-      if constexpr (!along_k) {
-        copy_async_if<bytes>(at.inside && e < length, to, from, in_lines);
-      } else if constexpr (Whole) {
-        copy_async_if<bytes>(at.inside && in_lines && e < Depth, to, from, true);
-      } else {
-        if (at.inside && in_lines && e < Depth) copy_async<bytes>(to, from, least(most(length - e, 0), vector) * size);
-      }
-    });
-  }
-
   BL_INLINE void finish_loads(int depth, Scalar<T>* stage) const {
     Loaders::for_each_step([&](Step at) BL_LAMBDA {
       const auto& load = pending_[at.index];
@@ -174,14 +152,9 @@ class TileLoader {
   }
 
  public:
-  BL_INLINE static u32 shift(Matrix<T> slab) { return Source.shifted ? u32(u64(slab.data)) % widest_access : 0; }
   // `rows` and `depth` are how much of the slab lies inside the matrix. Parts start in order.
   BL_INLINE void start(Matrix<T> slab, int rows, int depth, Scalar<T>* stage, Part part = {0, 1}) {
-    if constexpr (Source.shifted) {
-      if constexpr (!along_k) start_shifted<true>(slab.transposed(), depth, rows, stage, part);
-      else if (MaskK && depth < Depth) start_shifted<false>(slab, rows, depth, stage, part);
-      else start_shifted<true>(slab, rows, depth, stage, part);
-    } else if constexpr (!along_k) {
+    if constexpr (!along_k) {
       start_loads<false>(slab.transposed(), depth, rows, stage, part);
     } else if (asynchronous && MaskK && depth % vector) {
       start_loads<asynchronous>(slab, rows, depth, stage, part);

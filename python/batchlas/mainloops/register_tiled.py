@@ -1,6 +1,5 @@
 """Launches of gpu/register_tiled.hpp."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -107,11 +106,8 @@ def skips(p: Problem, policy: RegisterTilePolicy) -> tuple[bool, bool]:
         return False, False
     # Of many tiles, the last matters too little to be worth another kernel.
     m, n = (
-        -size % tile >= unit + fringe and size < 8 * tile
-        for size, tile, fringe, unit in (
-            (p.m, policy.tile_m, policy.fringe_m, atom.m),
-            (p.n, policy.tile_n, policy.fringe_n, atom.n),
-        )
+        -size % tile >= unit and size < 8 * tile
+        for size, tile, unit in ((p.m, policy.tile_m, atom.m), (p.n, policy.tile_n, atom.n))
     )
     return m, n
 
@@ -205,20 +201,11 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
 
     accesses, fixed = [], policy.fixed_sizes
     down, across = ceil_div(p.m, policy.tile_m), ceil_div(p.n, policy.tile_n)
-    odd = 0
-    for x, rows, tile, vec, sharing, pitch, lds_k in (
-        (p.a, p.m, policy.tile_m, policy.vec_a, across, policy.tile_a_stride, policy.lds_a_layout == "row"),
-        (p.b.transposed(), p.n, policy.tile_n, policy.vec_b, down, policy.tile_b_stride, policy.lds_b_layout == "col"),
+    for x, rows, tile, vec, sharing in (
+        (p.a, p.m, policy.tile_m, policy.vec_a, across),
+        (p.b.transposed(), p.n, policy.tile_n, policy.vec_b, down),
     ):
-        vec = vec if x.by_rows(rows, p.k) else math.gcd(vec, tile)
         along_k, vector, alignment = access(x, rows, p.k, vec, traits.vector_size)
-        v = 16 // x.size
-        shifted = bool(fixed and x.contiguous(rows, p.k) and 4 <= x.size <= alignment < 16 and lds_k == along_k
-            and (pitch - (x.row if along_k else x.col)) % v == 0 and pitch % v and pitch >= (policy.tile_k if along_k else tile) + v - 1)
-        if shifted:
-            vector = v
-            alignment = min(alignment, power_of_two_in(pitch * x.size, 16))
-            odd += pitch % 2
         loads = ceil_div(tile * policy.tile_k // vector, policy.threads_per_group)
         if loads > MAX_LOADS_PER_THREAD:
             raise ValueError(
@@ -228,7 +215,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         # Narrower loads pass through L1 in any case.
         reused = alignment == WIDEST_ACCESS and is_reused(p, x, rows, sharing, device)
         accesses.append(
-            braces(along_k=along_k, vector=vector, alignment=alignment, fixed=fixed, reused=reused, shifted=shifted)
+            braces(along_k=along_k, vector=vector, alignment=alignment, fixed=fixed, reused=reused)
         )
 
     stored, tiles = store(p, policy, device), down * across
@@ -240,8 +227,6 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         tile_k=policy.tile_k,
         thread_tile_rows=policy.thread_tile_rows,
         thread_tile_cols=policy.thread_tile_cols,
-        fringe_m=policy.fringe_m,
-        fringe_n=policy.fringe_n,
         unroll_k=policy.unroll_k,
         stages=policy.stages,
         pad_a=policy.lds_pad,
@@ -264,7 +249,6 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         spread_loads=policy.spread_loads,
         skip_m=skip_m,
         skip_n=skip_n,
-        interleave=odd == 2 and bool(atom),
     )
     # ptxas refuses matrix instructions under a limit of fewer than about 64 registers.
     most_resident = (1024 if policy.atom else 2048) // round_up(policy.threads_per_group, 32)

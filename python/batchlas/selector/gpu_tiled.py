@@ -20,7 +20,6 @@ from .gpu_tiled_model import estimate, group_needs
 
 #: How many of the roughly ranked tilings are estimated in full.
 SHORTLIST = 40
-FRINGES = True
 #: Past this size, powers of two waste too little for other tiles to make up for their drawbacks.
 LARGEST_SHAPED = 900
 #: One kernel for all shapes and alignments of the same types and layouts.
@@ -33,7 +32,6 @@ class Side(NamedTuple):
     tile: int
     waves: int
     atoms: int
-    fringe: int = 0
 
 
 def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
@@ -69,18 +67,6 @@ def _sides(size: int, atom_size: int, shaped: bool) -> list[Side]:
     return list({(ceil_div(size, x.tile), x.atoms): x for x in sorted(kept, reverse=True)}.values())
 
 
-def _fringed_sides(size: int, atom_size: int) -> list[Side]:
-    """Cuts whose atoms fall just short of `size`."""
-    tiles = {ceil_div(size, count) for count in range(1, 5)}
-    return [
-        Side(tile, waves, atoms, tile % atom_size)
-        for tile in sorted(tiles)
-        for atoms in range(1, 80 // atom_size + 1)
-        if 0 < tile % atom_size <= (waves := tile // atom_size // atoms) <= 8
-        and tile // atom_size % atoms == 0
-    ]
-
-
 def _pad(x: Operand, along_k: bool, length: int, atom: Atom | None) -> int:
     """Makes the LDS pitch an odd multiple of what neighbouring lanes read from one line."""
     chunk = WIDEST_ACCESS // x.size
@@ -107,14 +93,12 @@ def _policy(
         tile_k,
         rows.atoms * (atom.lane_rows if atom else 1),
         thread_cols,
-        vec_a=power_of_two_in(WIDEST_ACCESS // p.a.size, rows.tile - rows.fringe, tile_k),
-        vec_b=power_of_two_in(WIDEST_ACCESS // p.b.size, cols.tile - cols.fringe, tile_k),
+        vec_a=power_of_two_in(WIDEST_ACCESS // p.a.size, rows.tile, tile_k),
+        vec_b=power_of_two_in(WIDEST_ACCESS // p.b.size, cols.tile, tile_k),
         unroll_k=min(tile_k, 4 * atom.k if atom else 8),
         stages=stages,
         lds_pad=_pad(p.a, a_along_k, tile_k if a_along_k else rows.tile, atom),
         atom=atom.name if atom else None,
-        fringe_m=rows.fringe,
-        fringe_n=cols.fringe,
         lds_pad_b=_pad(p.b, b_along_k, tile_k if b_along_k else cols.tile, atom),
         lds_a_layout="row" if a_along_k else "col",
         lds_b_layout="col" if b_along_k else "row",
@@ -136,12 +120,7 @@ def _tilings(
     sum_bytes = accumulator or dtypes.accumulator(p.value).itemsize
     rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
     ranked = []
-    fringes = FRINGES and shaped and atom is not None and atom.k == 4
-    cuts = (
-        _sides(size, unit, shaped) + (_fringed_sides(size, unit) if fringes else [])
-        for size, unit in ((p.m, m), (p.n, n))
-    )
-    for rows, cols in itertools.product(*cuts):
+    for rows, cols in itertools.product(_sides(p.m, m, shaped), _sides(p.n, n, shaped)):
         threads = rows.waves * cols.waves * lanes
         sum_registers = rows.tile * cols.tile * sum_bytes // threads // 4
         if not 24 <= threads <= min(512, device.max_group_size):
@@ -153,7 +132,7 @@ def _tilings(
             continue
         tiles = ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
         reads = (1 / (rows.atoms * m) + 1 / (cols.atoms * n)) * p.a.size / (128 if atom else 256)
-        cycles = (rows.tile - rows.fringe) * (cols.tile - cols.fringe) * (dtypes.parts(p.value) ** 2 / rate + reads)
+        cycles = rows.tile * cols.tile * (dtypes.parts(p.value) ** 2 / rate + reads)
         cycles = cycles * round_up(threads, 32) / threads + (rows.tile + cols.tile) * p.a.size / 30
         cycles *= 1 + sum_registers / 600
         ranked.append((cycles * ceil_div(tiles * p.items, device.units), rows, cols))

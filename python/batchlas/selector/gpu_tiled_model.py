@@ -141,9 +141,6 @@ def _registers(
 ) -> int:
     sums = policy.thread_tile_rows * policy.thread_tile_cols * dtypes.parts(p.value)
     working = sums * _lane_type(p, _atom(policy)).itemsize // 4 + sum(x.fragment for x in operands)
-    if policy.fringe_m or policy.fringe_n:
-        fringe = 2 + bool(policy.fringe_m) * policy.thread_tile_cols // 2 + bool(policy.fringe_n) * policy.thread_tile_rows
-        working += fringe * dtypes.sum_type(p.value).itemsize // 4
     pending, copies = (
         sum(x.pending for x in operands),
         sum(x.loads for x in operands if not x.pending),
@@ -169,7 +166,7 @@ def _live_share(p: Problem, policy: RegisterTilePolicy) -> float:
         strict=True,
     ):
         covered = round_up(size, tile)
-        share *= max(min(round_up(size, unit), covered), covered - tile / atoms) / covered if skips else 1
+        share *= max(round_up(size, unit), covered - tile / atoms) / covered if skips else 1
     return share
 
 
