@@ -144,6 +144,28 @@ def test_the_memory_of_dropped_results_is_bounded():
     assert 0 < sum(block.nbytes for _, block in recycled_usm._recent) <= 128 << 20
 
 
+def test_a_loop_does_not_run_far_ahead_of_the_device():
+    from batchlas.backends.sycl import MOST_PENDING
+
+    a = dpnp.ones((300, 300))
+    out, order = dpnp.empty_like(a), dpctl.utils.SequentialOrderManager[a.sycl_queue]
+    for _ in range(4 * MOST_PENDING):
+        bl.matmul(a, a, out)
+        assert len(order.submitted_events) <= MOST_PENDING
+    assert (out == 300).all()
+
+
+def test_a_loop_that_drops_unfinished_results_reuses_their_memory():
+    from batchlas.arrays import recycled_usm
+
+    a, blocks = dpnp.ones((301, 301)), set()
+    for _ in range(4 * recycled_usm.KEPT_BLOCKS):
+        result = bl.matmul(a, a)
+        blocks.add(recycled_usm._recent[0][1])
+    assert len(blocks) <= recycled_usm.KEPT_BLOCKS + 1
+    assert (result == 301).all()
+
+
 def chain(seed, size=150, steps=20):
     """Producer, product and consumer with no waits, dropping each operand at once."""
     x = dpnp.full((3, size, size), float(seed))

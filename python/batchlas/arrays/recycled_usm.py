@@ -4,13 +4,13 @@ SYCL's CPU runtime maps fresh pages for each allocation, and faulting them in ta
 as long as a product does. NumPy and PyTorch get the same reuse from `malloc`.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import accumulate
 from typing import Any
 
 from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared
 
-from ..backends.sycl import owner_count
+from ..backends.sycl import catch_up, owner_count
 
 KEPT_BYTES, KEPT_BLOCKS = 128 << 20, 16
 #: The runtime reuses smaller blocks itself. Two of the largest fit, for a loop that holds one.
@@ -21,16 +21,26 @@ _KINDS = {"device": MemoryUSMDevice, "shared": MemoryUSMShared, "host": MemoryUS
 _recent: list[tuple[Hashable, Any]] = []
 
 
+def _unused(blocks: Iterable[Any]) -> Any:
+    # Copying before counting keeps two threads from taking the same block.
+    handles = (type(block)(block) for block in blocks)
+    return next((handle for handle in handles if owner_count(handle) == 2), None)
+
+
 def memory(size: int, usm_type: str, queue: Any) -> Any:
     """A copy of a block's handle. Each copy is an owner, and so is dpnp's unfinished work."""
     global _recent
-    kind, wanted = _KINDS[usm_type], (size, usm_type, queue)
-    for found, block in _recent:
-        # Copying before counting keeps two threads from taking the same block.
-        if found == wanted and owner_count(handle := kind(block)) == 2:
+    kind, wanted, recent = _KINDS[usm_type], (size, usm_type, queue), _recent
+    alike = [block for found, block in recent if found == wanted]
+    if (handle := _unused(alike)) is not None:
+        return handle
+    totals = accumulate(block.nbytes for _, block in recent[: KEPT_BLOCKS - 1])
+    kept = sum(size + total <= KEPT_BYTES for total in totals)
+    # A loop that is this far ahead of the device would never find one of its blocks free.
+    if alike and any(owner_count(block) > 1 for _, block in recent[kept:]):
+        catch_up(queue)
+        if (handle := _unused(alike)) is not None:
             return handle
     block = kind(size, queue=queue)
-    handle, newest = kind(block), [(wanted, block), *_recent][:KEPT_BLOCKS]
-    totals = accumulate(block.nbytes for _, block in newest)
-    _recent = [entry for entry, total in zip(newest, totals, strict=True) if total <= KEPT_BYTES]
+    handle, _recent = kind(block), [(wanted, block), *recent[:kept]]
     return handle

@@ -27,6 +27,8 @@ except ImportError as error:
 
 _OPTIONS = ("-std=c++20", "-nostdinc", "-I.", "-ffp-model=precise", "-fno-strict-aliasing", "-w")
 _XE_VECTOR_ENGINES = 8
+#: A launch costs more for each unfinished one on its queue, all of which keep their arrays alive.
+MOST_PENDING = 32
 _compiling = threading.Lock()
 owner_count = _sycl.owner_count
 
@@ -221,6 +223,13 @@ _in_flight = _InFlight()
 release_finished = _in_flight.release_finished
 
 
+def catch_up(queue: dpctl.SyclQueue) -> None:
+    """Waits for all of a queue's work but the newest, which keeps the device busy meanwhile."""
+    _refuse_if_forked()
+    dpctl.SyclEvent.wait_for(SequentialOrderManager[queue].submitted_events[:-1])
+    release_finished()
+
+
 class DeviceQueue(_Queue):
     """A dpnp queue. It is out of order, so dpctl's order manager supplies the dependencies."""
 
@@ -231,7 +240,10 @@ class DeviceQueue(_Queue):
         def run(arguments: bytes, arrays: object) -> None:
             _refuse_if_forked()
             order = SequentialOrderManager[queue]
-            event = _sycl.submit(queue, kernel, arguments, groups, threads, order.submitted_events)
+            pending = order.submitted_events
+            if len(pending) >= MOST_PENDING:
+                pending[MOST_PENDING // 2].wait()
+            event = _sycl.submit(queue, kernel, arguments, groups, threads, pending)
             _in_flight.hold(event, arrays)
             order.add_event_pair(event, event)
             release_finished()
