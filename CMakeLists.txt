@@ -6,7 +6,7 @@ option(BATCHLAS_SYCL "Build the SYCL back end (CPUs and Intel GPUs)" ON)
 # Kernels are compiled at run time, so their headers are part of the package.
 install(DIRECTORY csrc/kernels DESTINATION batchlas)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(pybind11 CONFIG REQUIRED)
 
 function(add_extension name)
@@ -18,6 +18,8 @@ function(add_extension name)
 endfunction()
 
 add_extension(_arrays csrc/bindings/arrays_module.cpp)
+target_compile_definitions(_arrays PRIVATE NPY_TARGET_VERSION=NPY_2_0_API_VERSION)
+target_link_libraries(_arrays PRIVATE Python::NumPy)
 
 if(NOT BATCHLAS_SYCL)
   return()

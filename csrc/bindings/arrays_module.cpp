@@ -1,7 +1,8 @@
-// batchlas._arrays: looks at arrays where Python would take longer than multiplying them.
+// batchlas._arrays: makes and looks at arrays where Python would take longer than multiplying them.
 #include <pybind11/operators.h>
 #include <pybind11/stl.h>
 
+#include "bindings/recycled_numpy.hpp"
 #include "bindings/survey.hpp"
 #include "bindings/usm_array.hpp"
 
@@ -56,6 +57,9 @@ PYBIND11_MODULE(_arrays, module) {
   module.def("survey_exchanged", &survey_exchanged);
   module.def("survey_cupy", &survey_cupy);
 
+  py::class_<RecycledNumpy, std::unique_ptr<RecycledNumpy, py::nodelete>>(module, "RecycledNumpy")
+      .def(py::init<std::size_t, std::size_t>())
+      .def("call", &RecycledNumpy::call);
   py::class_<UsmArrays>(module, "UsmArrays")
       .def(py::init<const py::type&, const py::type&>())
       .def("survey", &UsmArrays::survey)

@@ -1,19 +1,23 @@
 """NumPy arrays, which the SYCL CPU device reads where they lie."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
-from .._arrays import address_of, survey_numpy
+from .._arrays import RecycledNumpy, address_of, survey_numpy
 from ..backends import Queue
 from ..backends.sycl import host_queue
 from ..layout import Layout
-from . import Allocator, Survey, element_strides
+from . import Allocator, Survey, element_strides, recycling
 
 ARRAY_TYPES = np.ndarray
 FIXED_IN_PLACE = True
+#: `malloc` reuses smaller blocks itself.
+RECYCLED_SIZES = range(128 << 10, recycling.LARGEST + 1)
+_recycled = RecycledNumpy(recycling.KEPT_BYTES, recycling.KEPT_BLOCKS)
 
 
 def inspect(array: Any) -> tuple[int, Hashable]:
@@ -41,10 +45,11 @@ def queue(arrays: Sequence[Any]) -> Queue:
 
 
 def allocator(arrays: Sequence[Any], layout: Layout) -> Allocator:
-    shape, dtype, order = layout.shape, layout.dtype, layout.order
+    empty = functools.partial(np.empty, layout.shape, layout.dtype, layout.order)
+    recycled = layout.span[1] in RECYCLED_SIZES
 
     def allocate() -> tuple[Any, int]:
-        array = np.empty(shape, dtype, order)
+        array = _recycled.call(empty) if recycled else empty()
         return array, address_of(array)
 
     return allocate

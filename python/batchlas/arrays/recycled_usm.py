@@ -1,8 +1,4 @@
-"""Memory for new dpnp arrays on a CPU, from recent ones that nothing refers to any more.
-
-SYCL's CPU runtime maps fresh pages for each allocation, and faulting them in takes several times
-as long as a product does. NumPy and PyTorch get the same reuse from `malloc`.
-"""
+"""Memory for new dpnp arrays on a CPU, from recent ones that nothing refers to any more."""
 
 from collections.abc import Hashable, Iterable
 from itertools import accumulate
@@ -11,10 +7,10 @@ from typing import Any
 from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared
 
 from ..backends.sycl import catch_up, owner_count
+from .recycling import KEPT_BLOCKS, KEPT_BYTES, LARGEST
 
-KEPT_BYTES, KEPT_BLOCKS = 128 << 20, 16
-#: The runtime reuses smaller blocks itself. Two of the largest fit, for a loop that holds one.
-SIZES = range(4096, KEPT_BYTES // 2 + 1)
+#: The runtime reuses smaller blocks itself.
+SIZES = range(4096, LARGEST + 1)
 
 _KINDS = {"device": MemoryUSMDevice, "shared": MemoryUSMShared, "host": MemoryUSMHost}
 #: Newest first. It is replaced and never changed, so threads need no lock.
