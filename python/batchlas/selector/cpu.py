@@ -104,7 +104,15 @@ def _b_is_small(p: Problem) -> bool:
     return fits and max(p.k, p.n) <= 1024
 
 
+def _streams_long_rows(p: Problem) -> bool:
+    """A few vectors by each matrix, as in attention, whose length may grow with every call."""
+    few, other = sorted((p.m, p.n))
+    return p.items > 1 and few <= 8 and min(other, p.k) >= 32 and max(other, p.k) > 64
+
+
 def _repays_fixed_sizes(p: Problem) -> bool:
+    if _streams_long_rows(p):
+        return False
     blocks = p.items * max(p.m // 64, 1)
     if _b_is_small(p):
         return blocks >= BLOCKS_THAT_REPAY
