@@ -2,6 +2,7 @@
 
 import csv
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,17 @@ def test_both_mainloops(name, transpose_c):
         a, b = a.astype("float32"), b.astype("float32")
     policy = bl.FlatmmPolicy((16, 16, 32), (1, 1, 1), atom=name, traits=traits(transpose_c))
     assert_product(flatmm(a, pack(b), dtype=stored, policy=policy), a, b)
+
+
+@pytest.mark.parametrize(
+    ("name", "transpose_c"), [("mfma_f32_16x16x4_f32", False), ("mfma_f64_16x16x4_f64", True)]
+)
+def test_fringes(name, transpose_c):
+    policy = replace(
+        tiled_policy(ATOMS[name], transpose_c), tile_m=17, tile_n=17, fringe_m=1, fringe_n=1
+    )
+    a, b = small_integers(ATOMS[name], (19, 10), (10, 21))
+    assert_product(bl.gemm(a, b, policy=policy), a, b)
 
 
 def test_the_named_policy_on_mfma():

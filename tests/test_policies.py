@@ -188,6 +188,48 @@ def test_atoms_serve_other_types(name, dtype):
     check(*operands((2,), 19, 21, 40, dtype), policy=policy)
 
 
+FRINGED = RegisterTilePolicy(
+    18, 17, 8, 1, 4, atom="mma_m8n8k4_f64", fringe_m=2, fringe_n=1, stages=2, lds_a_layout="row"
+)
+
+
+@pytest.mark.deviceless
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"atom": None}, "depth 4"),
+        ({"atom": "mma_m16n8k8_f64"}, "depth 4"),
+        ({"tile_n": 18, "fringe_n": 2}, "one for each wave"),
+        ({"fringe_m": 18}, "smaller than its tile"),
+        ({"fringe_m": 1}, "must divide core_m"),
+    ],
+)
+def test_invalid_fringes(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        replace(FRINGED, **change)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "layout", "change"),
+    [
+        ((36, 34, 13), "float32", "dense", {"stage_c": True, "lds_b_layout": "row"}),
+        ((35, 20, 21), "complex64", "transposed", {}),
+        ((23, 17, 9), "float64", "sliced", {"stage_c": True, "fixed_sizes": True}),
+    ],
+    ids=str,
+)
+def test_fringes(size, dtype, layout, change):
+    check(*operands((2,), *size, dtype, (layout, layout)), policy=replace(FRINGED, **change))
+
+
+@pytest.mark.parametrize("bias_type", ["float32", "float64"], ids=["copied in", "read in place"])
+def test_a_fringe_has_the_epilogue_too(bias_type):
+    a, b = operands((2,), 19, 34, 10)
+    bias, policy = operand((2, 19, 34), bias_type), replace(FRINGED, stage_c=True)
+    result = matmul(a, b, epilogue=lambda x, y: 2 * x + y, args=(bias,), policy=policy)
+    np.testing.assert_allclose(result, 2 * (a @ b) + bias, atol=1e-4)
+
+
 def test_a_transposed_atom():
     traits = TileGemmTraits(True, True, True, "row", "row", "row", transpose_c=True)
     policy = RegisterTilePolicy(16, 32, 16, 2, 2, atom="mma_m16n8k16_f16", traits=traits)

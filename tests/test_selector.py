@@ -58,6 +58,21 @@ def test_intel_gpus_get_sensible_policies(device):
     assert selector.choose(dense_problem(10**5, 1, 1, 1000), device).policy.lanes <= 16
 
 
+def test_a_size_just_past_the_atoms_gets_a_fringe():
+    p = dense_problem(3000, 129, 129, 129)
+    assert selector.choose(p, H100).policy.has_fringe
+
+
+def test_stacked_items_get_no_fringe():
+    """Their bits would depend on their place in the batch."""
+    p = dense_problem(3000, 13, 65, 64)
+    p = p.mapped(lambda x: replace(x, batch=(5 * x.batch[0], x.batch[0])), (3000, 5))
+    p = replace(p, b=replace(p.b, batch=(64 * 65, 0)))
+    assert p.oriented(False).m == 65
+    upright = [x.policy for x in selector.ranked(p, H100) if not x.policy.transposed]
+    assert upright and not any(getattr(x, "has_fringe", False) for x in upright)
+
+
 def with_shared_a(p):
     return replace(p, a=replace(p.a, batch=(0,)))
 

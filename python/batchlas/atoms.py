@@ -53,6 +53,11 @@ class Atom:
     def lanes(self) -> int:
         return self.m // self.lane_rows * (self.n // self.lane_cols)
 
+    @property
+    def takes_fringes(self) -> bool:
+        """Whether each lane's values of A and B all lie at one depth."""
+        return self.k == 4
+
     def exists_on(self, arch: str) -> bool:
         return 0 < self.since <= compute_capability(arch) or arch.startswith(self.targets)
 

@@ -122,6 +122,8 @@ class RegisterTilePolicy(_Checked):
     atom: str | None = None
     traits: TileGemmTraits | None = None
     _: KW_ONLY
+    fringe_m: int = _at_least(0, default=0)
+    fringe_n: int = _at_least(0, default=0)
     lds_pad_b: int | None = _at_least(0, default=None)
     lds_a_layout: str = "col"
     lds_b_layout: str = "col"
@@ -138,10 +140,12 @@ class RegisterTilePolicy(_Checked):
         super().__post_init__()
         for name in ("lds_a_layout", "lds_b_layout"):
             self._set(name, _layout(getattr(self, name)))
-        self._divides("thread_tile_rows", "tile_m")
-        self._divides("thread_tile_cols", "tile_n")
-        self._divides("vec_a", "tile_m", "tile_k")
-        self._divides("vec_b", "tile_n", "tile_k")
+        self._require(min(self.core_m, self.core_n) > 0, "a fringe must be smaller than its tile")
+        m, n = "core_m" if self.fringe_m else "tile_m", "core_n" if self.fringe_n else "tile_n"
+        self._divides("thread_tile_rows", m)
+        self._divides("thread_tile_cols", n)
+        self._divides("vec_a", m, "tile_k")
+        self._divides("vec_b", n, "tile_k")
         self._require(
             min(self.tile_m, self.tile_n) * self.tile_k >= self.threads_per_group,
             "tile_m * tile_k and tile_n * tile_k must each be at least threads_per_group "
@@ -156,6 +160,10 @@ class RegisterTilePolicy(_Checked):
             f"spread_loads needs two stages or more, and a tile_k of at most {MAX_UNROLL}",
         )
         self._one_of("atom", (None, *ATOMS))
+        self._require(
+            not self.has_fringe or (self.atom is not None and ATOMS[self.atom].takes_fringes),
+            "a fringe needs an atom of depth 4",
+        )
         if self.atom is not None:
             self._check_atom_fits(self.atom)
 
@@ -164,24 +172,38 @@ class RegisterTilePolicy(_Checked):
         rows, cols = (atom.lane_rows, atom.m), (atom.lane_cols, atom.n)
         if self.traits is not None and self.traits.transpose_c:
             rows, cols = cols, rows
-        for axis, tile, thread_tile, (per_lane, size) in (
-            ("rows", self.tile_m, self.thread_tile_rows, rows),
-            ("cols", self.tile_n, self.thread_tile_cols, cols),
+        for axis, tile, fringe, thread_tile, (per_lane, size) in (
+            ("rows", self.core_m, self.fringe_m, self.thread_tile_rows, rows),
+            ("cols", self.core_n, self.fringe_n, self.thread_tile_cols, cols),
         ):
             self._require(
                 thread_tile % per_lane == 0 and tile % (thread_tile // per_lane * size) == 0,
                 f"with {name}, thread_tile_{axis} must be a multiple of {per_lane}, and "
                 f"local_{axis} a multiple of {size // per_lane}",
             )
+            waves = tile // (thread_tile // per_lane * size)
+            self._require(fringe <= waves, f"a fringe may have {waves} {axis}: one for each wave")
         self._require(self.tile_k % atom.k == 0, f"{name} needs tile_k in multiples of {atom.k}")
 
     @property
+    def has_fringe(self) -> bool:
+        return bool(self.fringe_m or self.fringe_n)
+
+    @property
+    def core_m(self) -> int:
+        return self.tile_m - self.fringe_m
+
+    @property
+    def core_n(self) -> int:
+        return self.tile_n - self.fringe_n
+
+    @property
     def local_rows(self) -> int:
-        return self.tile_m // self.thread_tile_rows
+        return self.core_m // self.thread_tile_rows
 
     @property
     def local_cols(self) -> int:
-        return self.tile_n // self.thread_tile_cols
+        return self.core_n // self.thread_tile_cols
 
     @property
     def threads_per_group(self) -> int:

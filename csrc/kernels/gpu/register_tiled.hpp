@@ -5,6 +5,7 @@
 #pragma once
 
 #include "atoms/emulator.hpp"
+#include "gpu/fringe.hpp"
 #include "gpu/output.hpp"
 #include "gpu/slab_ring.hpp"
 #include "gpu/tile_loader.hpp"
@@ -14,12 +15,13 @@ namespace batchlas::gpu {
 
 struct RegisterTilePolicy {
   int tile_m, tile_n, tile_k, thread_tile_rows, thread_tile_cols;
+  int fringe_m, fringe_n;
   int unroll_k, stages;
   int pad_a, pad_b;
   bool a_by_rows, b_by_rows;  // in LDS
 
-  constexpr int local_rows() const { return tile_m / thread_tile_rows; }
-  constexpr int local_cols() const { return tile_n / thread_tile_cols; }
+  constexpr int local_rows() const { return (tile_m - fringe_m) / thread_tile_rows; }
+  constexpr int local_cols() const { return (tile_n - fringe_n) / thread_tile_cols; }
   constexpr int threads_per_group() const { return local_rows() * local_cols(); }
   constexpr int tile_a_stride() const { return (a_by_rows ? tile_k : tile_m) + pad_a; }
   constexpr int tile_b_stride() const { return (b_by_rows ? tile_n : tile_k) + pad_b; }
@@ -39,70 +41,6 @@ struct TileGemmTraits {
   int c_offset;  // of that place, in bytes: 0, or past the stages
   bool fetch_ahead, spread_loads;
   bool skip_m, skip_n;  // a wave leaves out its last atoms if they lie outside C
-};
-
-// One operand in LDS, as Rows (along M or N) by K, and how it is dealt out to Waves waves.
-template <class P, class T, bool Conjugate, int Rows, bool AlongK, int Pitch, int AtomRows,
-          int Waves>
-struct StagedOperand {
-  static constexpr int size = sizeof(Scalar<T>), parts = Format<typename P::Value>::parts;
-  static constexpr int row_stride = AlongK ? Pitch : 1, k_stride = AlongK ? 1 : Pitch;
-  static constexpr int atoms = Rows / AtomRows / Waves;
-  // Waves take turns, so that neighbours read neighbouring banks. Where a work-item's rows are
-  // adjacent in LDS, its turn is as many as one load holds.
-  static constexpr int turn =
-      AtomRows > 1 || AlongK ? 1 : power_of_two_in(atoms, widest_access / size);
-
-  // An atom's first row is the sum of these. Compilers fold the second into an instruction's
-  // address only if it is added last.
-  BL_INLINE static int wave_start(int wave) { return wave * turn * AtomRows; }
-  BL_INLINE static int atom_start(int atom) {
-    return (atom / turn * Waves * turn + atom % turn) * AtomRows;
-  }
-
-  // Calls go(count of atoms), without the wave's last if it starts past `rows`.
-  template <bool MaySkip>
-  BL_INLINE static void with_live_atoms(int wave, int rows, const auto& go) {
-    if constexpr (MaySkip) {
-      if (wave_start(wave) + atom_start(atoms - 1) >= rows) return go(Int<atoms - 1>{});
-    }
-    go(Int<atoms>{});
-  }
-
-  template <class Atom, class Fragment>
-  BL_INLINE static void load(Fragment (&fragment)[parts], const Scalar<T>* stage, int wave,
-                             int atom, int k, int lane, auto position) {
-    using Input = typename Fragment::Element;
-    const auto address = [&](Position at, int further) BL_LAMBDA {
-      const Scalar<T>* first =
-          stage + ((wave_start(wave) + at.row) * row_stride + at.col * k_stride + further);
-      return first + k * k_stride + atom_start(atom) * row_stride;
-    };
-    if constexpr (Atom::block_operands && same<T, Input> && !same<typename P::Value, boolean> &&
-                  parts == 1 && Pitch * size % 16 == 0 && (AlongK || size == 2)) {
-      const Position block = position(0, lane / 8 % Fragment::word_count * Fragment::per_word);
-      Atom::template load_blocks<!AlongK>(fragment[0], address(block, lane % 8 * Pitch));
-    } else {
-      BL_UNROLL
-      for (int e = 0; e < length<Fragment>; ++e) {
-        auto x = load_run<1, size>(address(position(lane, e), 0)).get(0);
-        if constexpr (parts == 2) {
-          // An atom takes each part in neighbouring registers. Unless they are copied there now,
-          // NVIDIA's compiler copies them again for every instruction.
-          if constexpr (size == widest_access && Atom::lanes > 1) {
-            auto bits = bit_cast<Chunk<size, 4>>(x);
-            BL_UNROLL
-            for (u32& word : bits.words) word = copied_if(true, word);
-            x = bit_cast<Scalar<T>>(bits);
-          }
-          const auto z = as_input<P, Complex<Input>, Conjugate>(x);
-          fragment[0].set(e, {z.re}), fragment[1].set(e, {z.im});
-        } else {
-          fragment[0].set(e, as_input<P, Input, false>(x));
-        }
-      }
-    }
-  }
 };
 
 template <class P, class BaseAtom, RegisterTilePolicy Policy, TileGemmTraits Traits>
@@ -129,13 +67,19 @@ struct RegisterTiled {
   static constexpr int lane_run = count_in_first_row(true), lane_cols = count_in_first_row(false);
   static constexpr int atoms_m = Policy.thread_tile_rows / (lane_values / lane_cols);
   static constexpr int atoms_n = Policy.thread_tile_cols / lane_cols;
-  static constexpr int waves_m = tile_m / Atom::m / atoms_m, waves_n = tile_n / Atom::n / atoms_n;
+  static constexpr int core_m = tile_m - Policy.fringe_m, core_n = tile_n - Policy.fringe_n;
+  static constexpr int waves_m = core_m / Atom::m / atoms_m, waves_n = core_n / Atom::n / atoms_n;
+  static constexpr bool fringed = Policy.fringe_m || Policy.fringe_n;
 
-  using A = StagedOperand<P, TypeA, P::facts.conjugate_a, tile_m, Policy.a_by_rows,
+  using A = StagedOperand<P, TypeA, P::facts.conjugate_a, core_m, Policy.a_by_rows,
                           Policy.tile_a_stride(), Atom::m, waves_m>;
-  using B = StagedOperand<P, TypeB, P::facts.conjugate_b, tile_n, !Policy.b_by_rows,
+  using B = StagedOperand<P, TypeB, P::facts.conjugate_b, core_n, !Policy.b_by_rows,
                           Policy.tile_b_stride(), Atom::n, waves_n>;
-  using Sums = typename Atom::C[atoms_m][atoms_n][parts];
+  struct Sums {
+    typename Atom::C core[atoms_m][atoms_n][parts];
+    Choose<fringed, Fringe<typename P::Sum, Atom, A, B, Policy.fringe_m, Policy.fringe_n>, Nothing>
+        fringe;
+  };
 
   static constexpr int a_bytes = round_up(Policy.stage_a_size() * A::size, widest_access);
   static constexpr int b_bytes = round_up(Policy.stage_b_size() * B::size, widest_access);
@@ -151,10 +95,6 @@ struct RegisterTiled {
     return (Scalar<TypeB>*)(lds() + stage * (a_bytes + b_bytes) + a_bytes);
   }
 
-  struct Place {
-    int lane, wave_row, wave_col;
-  };
-
   // Neighbouring waves lie along the accumulator's rows.
   BL_INLINE static Place my_place() {
     const u32 lane = u32(local_id()) % Atom::lanes, wave = u32(local_id()) / Atom::lanes;
@@ -165,19 +105,19 @@ struct RegisterTiled {
   // One atom's depth of a staged slab, for the first Down by Across of the wave's atoms.
   template <int Down, int Across>
   BL_INLINE static void multiply_step(Sums& sums, int stage, int k) {
+    const A slab_a{stage_a(stage)};
+    const B slab_b{stage_b(stage)};
     const auto [lane, wave_row, wave_col] = my_place();
+    const auto in_a = [](int l, int e) BL_LAMBDA { return Atom::a(l, e); };
+    const auto in_b = [](int l, int e) BL_LAMBDA { return Atom::b(l, e); };
     typename Atom::A a[atoms_m][parts];
     typename Atom::B b[atoms_n][parts];
     BL_UNROLL
-    for (int i = 0; i < Down; ++i) {
-      A::template load<Atom>(a[i], stage_a(stage), wave_row, i, k, lane,
-                             [](int l, int e) BL_LAMBDA { return Atom::a(l, e); });
-    }
+    for (int i = 0; i < Down; ++i) slab_a.template load<Atom>(a[i], wave_row, i, k, lane, in_a);
     BL_UNROLL
-    for (int j = 0; j < Across; ++j) {
-      B::template load<Atom>(b[j], stage_b(stage), wave_col, j, k, lane,
-                             [](int l, int e) BL_LAMBDA { return Atom::b(l, e); });
-    }
+    for (int j = 0; j < Across; ++j) slab_b.template load<Atom>(b[j], wave_col, j, k, lane, in_b);
+    if constexpr (fringed)
+      sums.fringe.template multiply_step<Down, Across>(slab_a, slab_b, my_place(), k);
     // A complex product is four real ones; the last takes the negated imaginary part of B.
     BL_UNROLL
     for (int product = 0; product < parts * parts; ++product) {
@@ -190,7 +130,8 @@ struct RegisterTiled {
           for (auto& x : factor.words) x.v = product == 3 ? -x.v : x.v;
         }
         BL_UNROLL
-        for (int i = 0; i < Down; ++i) Atom::run(sums[i][j][a_part ^ b_part], a[i][a_part], factor);
+        for (int i = 0; i < Down; ++i)
+          Atom::run(sums.core[i][j][a_part ^ b_part], a[i][a_part], factor);
       }
     }
   }
@@ -281,7 +222,7 @@ struct RegisterTiled {
         for (int j = 0; j < atoms_n; j += B::turn) {
           const int col = own.col + B::atom_start(j);
           const auto sum_at = [&](int e) BL_LAMBDA {
-            const auto& sum = sums[i][j + e / lane_run];
+            const auto& sum = sums.core[i][j + e / lane_run];
             const int index = first + e % lane_run;
             if constexpr (parts == 2) {
               return Scalar<Complex<typename Atom::Accumulator>>{sum[0].get(index).v,
@@ -307,6 +248,14 @@ struct RegisterTiled {
               args, item, row0 + row, col0 + col, MaskCols ? cols - col : run_length, sum_at, to,
               target.col);
         });
+    if constexpr (fringed) {
+      sums.fringe.for_each_sum(my_place(), [&](int row, int col, auto sum) BL_LAMBDA {
+        if ((MaskRows && row >= rows) || (MaskCols && col >= cols)) return;
+        write_run<1, 1, Traits.store != store_direct, Traits.staged_d>(
+            args, item, row0 + row, col0 + col, 1, [&](int) BL_LAMBDA { return sum; },
+            target.at(row, col), 1);
+      });
+    }
   }
 
   template <int Pitch>
@@ -319,6 +268,10 @@ struct RegisterTiled {
           for (int e = 0; e < run_length; ++e) run.set(e, convert<typename P::Sum>(sum_at(e)));
           store_run<power_of_two_in(Pitch * sizeof *staged, widest_access)>(to, run);
         });
+    if constexpr (fringed) {
+      sums.fringe.for_each_sum(
+          my_place(), [&](int row, int col, auto sum) BL_LAMBDA { *target.at(row, col) = sum; });
+    }
   }
 
   // Each group asks L2 for a share of what later ones will read. After the count of groups that do,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import atoms, dtypes, launch
-from ..arithmetic import ceil_div, clamp, power_of_two_in, round_up
+from ..arithmetic import ceil_div, clamp, round_up
 from ..atoms import ATOMS, Atom
 from ..device import Device
 from ..dtypes import KERNEL_NAMES
@@ -154,8 +154,9 @@ def lower_gpu(p: Problem, policy: FlatmmPolicy, device: Device) -> Launch:
         if need > limit:
             raise ValueError(f"the policy gives each wave {need} {what}; the limit is {limit}")
     vector_size = policy.traits.vector_size if policy.traits else WIDEST_ACCESS
-    vec = WIDEST_ACCESS if p.a.by_rows(p.m, p.k) else power_of_two_in(block_m, WIDEST_ACCESS)
-    along_k, vector, alignment = register_tiled.access(p.a, p.m, p.k, vec, vector_size)
+    along_k, vector, alignment = register_tiled.access(
+        p.a, p.m, p.k, block_m, WIDEST_ACCESS, vector_size
+    )
     tile = tiling(
         p,
         device,

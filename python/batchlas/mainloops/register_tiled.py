@@ -1,5 +1,6 @@
 """Launches of gpu/register_tiled.hpp."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -71,12 +72,15 @@ def _traits(p: Problem, policy: RegisterTilePolicy) -> TileGemmTraits:
     )
 
 
-def access(x: Operand, rows: int, depth: int, vec: int, vector_size: int) -> tuple[bool, int, int]:
+def access(
+    x: Operand, rows: int, depth: int, tile: int, vec: int, vector_size: int
+) -> tuple[bool, int, int]:
     """How a slab of `x`, seen as rows by K, is read: (along K, elements, alignment in bytes)."""
     along_k = x.by_rows(rows, depth)
     if not x.contiguous(rows, depth):
         return along_k, 1, min(x.alignment(*x.batch, x.row, x.col), x.size)
     alignment = x.line_alignment(rows, depth)
+    vec = vec if along_k else math.gcd(vec, tile)
     width = power_of_two_in(vec * x.size, max(vector_size, x.size))
     # Narrow elements are worth a wide load at any address; others move as fast one by one.
     if not (width == WIDEST_ACCESS and alignment < 4):
@@ -107,7 +111,10 @@ def skips(p: Problem, policy: RegisterTilePolicy) -> tuple[bool, bool]:
     # Of many tiles, the last matters too little to be worth another kernel.
     m, n = (
         -size % tile >= unit and size < 8 * tile
-        for size, tile, unit in ((p.m, policy.tile_m, atom.m), (p.n, policy.tile_n, atom.n))
+        for size, tile, unit in (
+            (p.m, policy.tile_m, atom.m + policy.fringe_m),
+            (p.n, policy.tile_n, atom.n + policy.fringe_n),
+        )
     )
     return m, n
 
@@ -205,7 +212,7 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         (p.a, p.m, policy.tile_m, policy.vec_a, across),
         (p.b.transposed(), p.n, policy.tile_n, policy.vec_b, down),
     ):
-        along_k, vector, alignment = access(x, rows, p.k, vec, traits.vector_size)
+        along_k, vector, alignment = access(x, rows, p.k, tile, vec, traits.vector_size)
         loads = ceil_div(tile * policy.tile_k // vector, policy.threads_per_group)
         if loads > MAX_LOADS_PER_THREAD:
             raise ValueError(
@@ -227,6 +234,8 @@ def lower(p: Problem, policy: RegisterTilePolicy, device: Device) -> Launch:
         tile_k=policy.tile_k,
         thread_tile_rows=policy.thread_tile_rows,
         thread_tile_cols=policy.thread_tile_cols,
+        fringe_m=policy.fringe_m,
+        fringe_n=policy.fringe_n,
         unroll_k=policy.unroll_k,
         stages=policy.stages,
         pad_a=policy.lds_pad,

@@ -39,6 +39,9 @@ def candidates(p: Problem, device: Device, k_batch: int | None = None) -> Iterat
             continue
         shaped = fitted or max(q.flops / 20, q.bytes_moved) >= BYTES_THAT_REPAY
         yield from gpu_tiled.candidates(q, device, shaped, fitted, transposed, k_batch)
+        # In stacked items, a sum's order would depend on its item's place in the batch.
+        if q.items == p.items >= ITEMS_THAT_REPAY:
+            yield from gpu_tiled.fringed(q, device, transposed, k_batch)
         if k_batch in (None, 1):
             yield from gpu_warpgroup.candidates(q, device, transposed)
         if fitted:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +32,14 @@ class Side(NamedTuple):
     tile: int
     waves: int
     atoms: int
+    fringe: int = 0
+
+    @property
+    def core(self) -> int:
+        return self.tile - self.fringe
+
+
+type Cuts = Iterable[tuple[Side, Side]]
 
 
 def native_atoms(p: Problem, device: Device) -> list[Atom | None]:
@@ -67,6 +75,17 @@ def _sides(size: int, atom_size: int, shaped: bool) -> list[Side]:
     return list({(ceil_div(size, x.tile), x.atoms): x for x in sorted(kept, reverse=True)}.values())
 
 
+def _fringed_sides(size: int, atom_size: int) -> list[Side]:
+    """Cuts into a few even tiles, whose atoms fall just short of them."""
+    return [
+        Side(tile, waves, atoms, tile % atom_size)
+        for tile in sorted({ceil_div(size, count) for count in range(1, 5)})
+        for atoms in range(1, 80 // atom_size + 1)
+        if 0 < tile % atom_size <= (waves := tile // atom_size // atoms) <= 8
+        and tile // atom_size % atoms == 0
+    ]
+
+
 def _pad(x: Operand, along_k: bool, length: int, atom: Atom | None) -> int:
     """Makes the LDS pitch an odd multiple of what neighbouring lanes read from one line."""
     chunk = WIDEST_ACCESS // x.size
@@ -93,12 +112,14 @@ def _policy(
         tile_k,
         rows.atoms * (atom.lane_rows if atom else 1),
         thread_cols,
-        vec_a=power_of_two_in(WIDEST_ACCESS // p.a.size, rows.tile, tile_k),
-        vec_b=power_of_two_in(WIDEST_ACCESS // p.b.size, cols.tile, tile_k),
+        vec_a=power_of_two_in(WIDEST_ACCESS // p.a.size, rows.core, tile_k),
+        vec_b=power_of_two_in(WIDEST_ACCESS // p.b.size, cols.core, tile_k),
         unroll_k=min(tile_k, 4 * atom.k if atom else 8),
         stages=stages,
         lds_pad=_pad(p.a, a_along_k, tile_k if a_along_k else rows.tile, atom),
         atom=atom.name if atom else None,
+        fringe_m=rows.fringe,
+        fringe_n=cols.fringe,
         lds_pad_b=_pad(p.b, b_along_k, tile_k if b_along_k else cols.tile, atom),
         lds_a_layout="row" if a_along_k else "col",
         lds_b_layout="col" if b_along_k else "row",
@@ -111,16 +132,27 @@ def general(p: Problem, device: Device, slices: int, reason: str) -> Choice:
     return Choice(GENERAL, slices, reason, estimate(p, GENERAL, device, slices))
 
 
-def _tilings(
-    p: Problem, device: Device, atom: Atom | None, shaped: bool
-) -> list[tuple[Side, Side]]:
+def _plain_cuts(p: Problem, atom: Atom | None, shaped: bool) -> Cuts:
+    m, n = (atom.m, atom.n) if atom else (1, 1)
+    return itertools.product(_sides(p.m, m, shaped), _sides(p.n, n, shaped))
+
+
+def _fringed_cuts(p: Problem, atom: Atom) -> Cuts:
+    rows, cols = (
+        _sides(size, unit, True) + _fringed_sides(size, unit)
+        for size, unit in ((p.m, atom.m), (p.n, atom.n))
+    )
+    return (pair for pair in itertools.product(rows, cols) if any(x.fringe for x in pair))
+
+
+def _shortlist(p: Problem, device: Device, atom: Atom | None, cuts: Cuts) -> Cuts:
     """The most promising pairs of cuts, by padded arithmetic, LDS reads and traffic."""
     m, n, lanes = (atom.m, atom.n, atom.lanes) if atom else (1, 1, 1)
     accumulator = atom.accumulator.itemsize * dtypes.parts(p.value) if atom else 0
     sum_bytes = accumulator or dtypes.accumulator(p.value).itemsize
     rate = gpu_model.atom_rate(atom, device) if atom else gpu_model.fma_rate(p.value, device)
     ranked = []
-    for rows, cols in itertools.product(_sides(p.m, m, shaped), _sides(p.n, n, shaped)):
+    for rows, cols in cuts:
         threads = rows.waves * cols.waves * lanes
         sum_registers = rows.tile * cols.tile * sum_bytes // threads // 4
         if not 24 <= threads <= min(512, device.max_group_size):
@@ -132,7 +164,7 @@ def _tilings(
             continue
         tiles = ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
         reads = (1 / (rows.atoms * m) + 1 / (cols.atoms * n)) * p.a.size / (128 if atom else 256)
-        cycles = rows.tile * cols.tile * (dtypes.parts(p.value) ** 2 / rate + reads)
+        cycles = rows.core * cols.core * (dtypes.parts(p.value) ** 2 / rate + reads)
         cycles = cycles * round_up(threads, 32) / threads + (rows.tile + cols.tile) * p.a.size / 30
         cycles *= 1 + sum_registers / 600
         ranked.append((cycles * ceil_div(tiles * p.items, device.units), rows, cols))
@@ -158,34 +190,59 @@ def _depths(p: Problem, atom: Atom | None, shaped: bool) -> Iterator[tuple[int, 
 def candidates(
     p: Problem, device: Device, shaped: bool, fixed: bool, transposed: bool, k_batch: int | None
 ) -> Iterator[Choice]:
+    for atom in native_atoms(p, device):
+        cuts = _plain_cuts(p, atom, shaped)
+        yield from _choices(p, device, atom, cuts, shaped, fixed, transposed, k_batch)
+
+
+def fringed(p: Problem, device: Device, transposed: bool, k_batch: int | None) -> Iterator[Choice]:
+    """For batches of matrices that are a little larger than a whole number of atoms."""
+    atom = next((x for x in natives(p, device) if x.takes_fringes), None)
+    if atom is None or atom.input not in {x.input for x in native_atoms(p, device) if x}:
+        return
+    # With a fringe, complex128 runs out of registers, and a ring of two stages stalls.
+    if p.value.itemsize <= 8:
+        cuts = _fringed_cuts(p, atom)
+        choices = _choices(p, device, atom, cuts, True, True, transposed, k_batch)
+        yield from (x for x in choices if x.policy.stages != 2)  # type: ignore[union-attr]
+
+
+def _choices(
+    p: Problem,
+    device: Device,
+    atom: Atom | None,
+    cuts: Cuts,
+    shaped: bool,
+    fixed: bool,
+    transposed: bool,
+    k_batch: int | None,
+) -> Iterator[Choice]:
     can_fetch = shaped and device.compute_capability >= 90 and bool(register_tiled.streams(p))
     can_spread = shaped and device.compute_capability >= 80 and not p.ragged
-    for atom in native_atoms(p, device):
-        depths = list(_depths(p, atom, shaped))
-        for (rows, cols), (tile_k, stages) in itertools.product(
-            _tilings(p, device, atom, shaped), depths
-        ):
-            threads = rows.waves * cols.waves * (atom.lanes if atom else 1)
-            shares = [x.tile * tile_k / threads for x in (rows, cols)]
-            if min(shares) < 1 or max(shares) > MAX_LOADS_PER_THREAD:
-                continue
-            policy = _policy(
-                p, atom, rows, cols, tile_k, stages, fixed_sizes=fixed, transposed=transposed
+    for (rows, cols), (tile_k, stages) in itertools.product(
+        _shortlist(p, device, atom, cuts), _depths(p, atom, shaped)
+    ):
+        threads = rows.waves * cols.waves * (atom.lanes if atom else 1)
+        shares = [x.tile * tile_k / threads for x in (rows, cols)]
+        if min(shares) < 1 or max(shares) > MAX_LOADS_PER_THREAD:
+            continue
+        policy = _policy(
+            p, atom, rows, cols, tile_k, stages, fixed_sizes=fixed, transposed=transposed
+        )
+        group = group_needs(p, policy, device, p.k)
+        resident = group.resident(device)
+        if group.registers > gpu_model.max_registers(device) or not resident:
+            continue
+        tiles = p.items * ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
+        for slices in gpu_model.useful_slices(p, device, tiles, resident, k_batch):
+            reason = (
+                f"{rows.tile}x{cols.tile} tiles with {policy.atom or 'plain multiply-adds'}"
+                f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
             )
-            group = group_needs(p, policy, device, p.k)
-            resident = group.resident(device)
-            if group.registers > gpu_model.max_registers(device) or not resident:
-                continue
-            tiles = p.items * ceil_div(p.m, rows.tile) * ceil_div(p.n, cols.tile)
-            for slices in gpu_model.useful_slices(p, device, tiles, resident, k_batch):
-                reason = (
-                    f"{rows.tile}x{cols.tile} tiles with {policy.atom or 'plain multiply-adds'}"
-                    f" rank first by traffic, occupancy ({resident} groups a unit) and waves"
-                )
-                # A ring of wide elements is deep enough to hide memory's latency.
-                fetches = can_fetch and slices == 1 and (stages == 1 or p.a.size <= 2)
-                forms = [policy] + [replace(policy, fetch_ahead=True)] * fetches
-                if can_spread and stages > 1 and tile_k <= MAX_UNROLL:
-                    forms.append(replace(policy, spread_loads=True))
-                choices = (Choice(x, slices, reason, estimate(p, x, device, slices)) for x in forms)
-                yield min(choices, key=lambda x: x.cycles)
+            # A ring of wide elements is deep enough to hide memory's latency.
+            fetches = can_fetch and slices == 1 and (stages == 1 or p.a.size <= 2)
+            forms = [policy] + [replace(policy, fetch_ahead=True)] * fetches
+            if can_spread and stages > 1 and tile_k <= MAX_UNROLL:
+                forms.append(replace(policy, spread_loads=True))
+            choices = (Choice(x, slices, reason, estimate(p, x, device, slices)) for x in forms)
+            yield min(choices, key=lambda x: x.cycles)

@@ -64,6 +64,11 @@ AMPLE_REGISTERS = 24
 TIGHT_REGISTERS = 0.045
 #: What plain multiply-adds gain on matrix instructions as K goes to nothing.
 SHORT_PLAIN = 0.12
+#: One multiply-add of a fringe: its instructions, and in float64 the cycles that it takes from the
+#: atoms. Then the instructions that gather and write one of its sums.
+FRINGE_COST = 2.9
+FRINGE_CYCLES = 1.3
+FRINGE_OUTPUT_COST = 36.0
 #: Kernels with matrix instructions spill when they are held to fewer.
 ATOM_REGISTERS = 64
 RAGGED_REGISTERS = 88
@@ -102,7 +107,7 @@ def _operand_needs(
         if is_a
         else (p.n, policy.tile_n, policy.vec_b, policy.thread_tile_cols)
     )
-    along_k, vector, alignment = register_tiled.access(x, size, p.k, vec, WIDEST_ACCESS)
+    along_k, vector, alignment = register_tiled.access(x, size, p.k, tile, vec, WIDEST_ACCESS)
     through_registers = alignment < max(vector * x.size, 4)
     straddles = through_registers and vector > 1
     loads, waves = ceil_div(tile * policy.tile_k // vector, threads), ceil_div(threads, 32)
@@ -136,11 +141,22 @@ def _operand_needs(
     )
 
 
+def _fringe_sums(policy: RegisterTilePolicy) -> int:
+    """Of one work-item."""
+    atom = _atom(policy)
+    if not (atom and policy.has_fringe):
+        return 0
+    below = bool(policy.fringe_m) * policy.thread_tile_cols // atom.lane_cols
+    beside = bool(policy.fringe_n) * policy.thread_tile_rows * atom.k * atom.lane_cols // atom.n
+    return below + beside + 2
+
+
 def _registers(
     p: Problem, policy: RegisterTilePolicy, loops: bool, operands: list[_OperandNeeds]
 ) -> int:
     sums = policy.thread_tile_rows * policy.thread_tile_cols * dtypes.parts(p.value)
     working = sums * _lane_type(p, _atom(policy)).itemsize // 4 + sum(x.fragment for x in operands)
+    working += _fringe_sums(policy) * dtypes.sum_type(p.value).itemsize // 4
     pending, copies = (
         sum(x.pending for x in operands),
         sum(x.loads for x in operands if not x.pending),
@@ -166,7 +182,8 @@ def _live_share(p: Problem, policy: RegisterTilePolicy) -> float:
         strict=True,
     ):
         covered = round_up(size, tile)
-        share *= max(round_up(size, unit), covered - tile / atoms) / covered if skips else 1
+        filled = min(round_up(size, unit), covered)
+        share *= max(filled, covered - tile / atoms) / covered if skips else 1
     return share
 
 
@@ -184,6 +201,10 @@ def group_needs(p: Problem, policy: RegisterTilePolicy, device: Device, k: int) 
     arithmetic = issued / rate + a.arithmetic + b.arithmetic
     instructions = issued / (atom.m * atom.n * atom.k if atom else 32)
     instructions += a.instructions + b.instructions + waves * (START_COST + slabs * SLAB_COST)
+    fringe_sums = waves * _fringe_sums(policy) * parts
+    fringe_products = fringe_sums * parts * ceil_div(k, atom.k if atom else 1)
+    arithmetic += fringe_products * FRINGE_CYCLES * (dtypes.real_part(p.value) == dtypes.float64)
+    instructions += fringe_products * FRINGE_COST + fringe_sums * FRINGE_OUTPUT_COST
     instructions += waves * sums * parts * (OUTPUT_COST + EPILOGUE_COST * p.epilogue.cost)
 
     rows, whole_d = p.m / ceil_div(p.m, policy.tile_m), len(p.whole_d)
