@@ -34,7 +34,9 @@ def launches(p, device):
 @given(st.sampled_from([1, 7, 300, 10**5]), sizes, sizes, sizes, st.sampled_from(ALL_TYPES))
 def test_every_choice_is_legal(device, batch, m, n, k, dtype):
     p = dense_problem(batch if m * n < 10**7 else 1, m, min(n, 10**9 // m), k, dtype)
-    assert selector.choose(p, device) == selector.choose(p, device)
+    first = selector.choose(p, device)
+    selector._best.cache_clear()
+    assert selector.choose(p, device) == first
     for launch in launches(p, device):
         assert launch.kernel.threads <= device.max_group_size
         assert launch.kernel.lds_bytes <= device.lds_bytes
@@ -136,6 +138,22 @@ def test_a_lone_product_uses_every_core(size):
 )
 def test_changing_sizes_share_few_kernels(device, problems):
     assert len({launch.kernel for p in problems for launch in launches(p, device)}) <= 24
+
+
+@pytest.mark.parametrize("device", [AVX2, H100], ids=lambda x: x.name)
+def test_neighbouring_batch_sizes_are_chosen_for_once(device):
+    first, *others = (selector.choose(dense_problem(i, 9, 9, 9), device) for i in range(9800, 9900))
+    assert all(x is first for x in others)
+
+
+@pytest.mark.parametrize("device", [AVX2, AVX512], ids=lambda x: x.name)
+def test_attention_over_a_growing_cache_shares_few_kernels(device):
+    problems = []
+    for length in range(65, 600, 3):
+        scores = dense_problem(512, 1, length, 64)
+        problems += [replace(scores, b=replace(scores.b, row=1, col=64))]
+        problems += [dense_problem(512, 1, 64, length)]
+    assert len({launch.kernel for p in problems for launch in launches(p, device)}) <= 8
 
 
 def test_the_workspace_is_bounded():

@@ -1,12 +1,19 @@
 """From a problem and a device description to a policy. Nothing here runs or times a kernel."""
 
+import functools
 from dataclasses import replace
 
+from ..arithmetic import power_of_two_in, round_up
 from ..device import Device
 from ..policy import Policy
 from ..problem import Problem
 from . import cpu, flatmm, gpu, ragged
 from .choice import Choice
+
+#: Long batches, and tall matrices, that agree in so many leading bits of their length choose alike.
+SIGNIFICANT_BITS = 5
+#: The exact count can matter below this, and below so many matrices or rows for each compute unit.
+FEW, FEW_ITEMS, FEW_ROWS = 512, 8, 32
 
 
 def choose(
@@ -15,6 +22,31 @@ def choose(
     """Fills in whichever of `policy` and `k_batch` the caller left open."""
     if policy is not None:
         return Choice(policy, k_batch or 1, "the caller chose the policy")
+    return _best(_rounded(p if p.ragged else p.simplified(), device), device, k_batch)
+
+
+def _rounded(p: Problem, device: Device) -> Problem:
+    """A slightly larger problem, which stands for its neighbours: choosing takes milliseconds."""
+
+    def rows(count: int) -> int:
+        # How a tall matrix can be cut into equal parts stays the same.
+        return round_up(_coarse(count), 16) + power_of_two_in(count, 16) % 16
+
+    outer, *inner = p.batch
+    if outer >= max(FEW, FEW_ITEMS * device.units):
+        stackable = not (p.a.batch[0] and p.b.batch[0])
+        return replace(p, batch=((rows if stackable else _coarse)(outer), *inner))
+    if p.items == 1 and p.m >= max(FEW, FEW_ROWS * device.units) and p.a.col == p.c.col == 1:
+        return replace(p, m=rows(p.m))
+    return p
+
+
+def _coarse(count: int) -> int:
+    return round_up(count, 1 << max(count.bit_length() - SIGNIFICANT_BITS, 0))
+
+
+@functools.lru_cache(1024)
+def _best(p: Problem, device: Device, k_batch: int | None) -> Choice:
     if p.ragged:
         return min(ragged.candidates(p, device, k_batch), key=lambda choice: choice.cycles)
     if p.outputs == 0 or p.k == 0:
