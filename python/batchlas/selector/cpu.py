@@ -35,6 +35,8 @@ MAX_FIXED_B_BYTES = 160 << 10
 MAX_FIXED_ROWS = 256
 #: With so few, B is not worth packing even if it has to be converted for each tile.
 THINNEST_ROWS = 12
+#: A transposed A is packed in squares of eight, from cache lines that hold still more rows.
+TURNED_ROWS = 48
 #: What a tile loses on average where it may spill. Most lose nothing, and a few a third.
 SPILLING = 1.06
 
@@ -123,7 +125,9 @@ def _repays_fixed_sizes(p: Problem) -> bool:
 def _is_thin(p: Problem) -> bool:
     """Whether B comes from memory, and meets only a few rows of A."""
     reused = p.b.batch[-1] == 0 and p.items > 1
-    return p.m <= THIN_ROWS and not reused and p.k * p.n * p.b.size > L1_BYTES
+    # Short rows of B make short blocks, whose ends cost more rows of A as much as packing would.
+    most_rows = THIN_ROWS if p.n * p.b.size > 512 or p.b.col != 1 else 2 * THIN_ROWS // 3
+    return p.m <= most_rows and not reused and p.k * p.n * p.b.size > L1_BYTES
 
 
 def _general(p: Problem, device: Device) -> CpuPolicy:
@@ -188,6 +192,8 @@ def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
         # Small bands spread the writing of C, and the fetching of A, over the arithmetic.
         row_bytes = max(p.n * accumulator.itemsize, depth * p.a.size // 2)
         band_rows = round_up(p.m, rows) if p.m * row_bytes <= 2048 else 2048 // row_bytes
+        if policy.pack_a and p.a.col != 1 and depth >= 32:
+            band_rows = max(band_rows, min(TURNED_ROWS, round_up(p.m, rows)))
         steps = ceil_div(depth, cpu_model.depth(atom))
         tile = rows * policy.tile_vectors * dtypes.parts(p.value) ** 2
         return replace(
