@@ -50,7 +50,7 @@ def _copy(x: Operand, rows: int, cols: int, lanes: int, known: bool) -> float:
         return vectors + loops
     if x.row == 1 and cols >= lanes and rows >= 4:
         scattered = abs(x.col) * x.size >= 1024 and rows * cols * x.size > 16 * L1_BYTES
-        return vectors * (8 if scattered else 2.5) + loops
+        return vectors * (8 if scattered else 2.5 if known else 5) + loops
     # Elements far apart in both directions cost a cache line each, unless the block is small.
     far = abs(x.col) * x.size >= 64 and rows * cols * x.size > L1_BYTES
     return vectors * (min(lanes, cols) if known else lanes) * (2 if far else 1) + loops
