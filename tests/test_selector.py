@@ -177,6 +177,12 @@ def test_every_choice_fits_its_device(device):
         assert p.flops > 10**12 or program.build(p, choice.policy, choice.k_batch, device).launches
 
 
+@pytest.mark.parametrize("device", [AVX2, AVX512], ids=lambda x: x.name)
+@pytest.mark.parametrize("size", [(1, 1024, 9), (955, 1017, 3), (996, 6, 5)], ids=str)
+def test_the_widest_blocks_of_fixed_size_fit_the_stack(device, size):
+    assert launches(dense_problem(300, *size, "complex128"), device)
+
+
 @pytest.mark.parametrize("shape", [(97, 97, 97), (4, 700, 5), (300, 280, 33)], ids=str)
 def test_groups_fetch_nothing_outside_the_arrays(shape):
     m, n, k = shape

@@ -32,11 +32,12 @@ WORTHWHILE_CYCLES = 300_000
 BLOCKS_THAT_REPAY = 256
 #: With a larger B, loops are long enough that knowing their length gains nothing.
 MAX_FIXED_B_BYTES = 160 << 10
-MAX_FIXED_ROWS = 256
+#: Of a block. Its sums must leave room on the stack for the packed operands.
+MAX_FIXED_ROWS, MAX_FIXED_SUMS_BYTES = 256, 3 << 20
 #: With so few, B is not worth packing even if it has to be converted for each tile.
 THINNEST_ROWS = 12
-#: A transposed A is packed in squares of eight, from cache lines that hold still more rows.
-TURNED_ROWS = 48
+#: The band for a transposed A or C. They move in squares of eight rows, or else element by element.
+TURNED_A_ROWS, TURNED_C_ROWS = 48, 24
 #: What a tile loses on average where it may spill. Most lose nothing, and a few a third.
 SPILLING = 1.06
 
@@ -192,14 +193,18 @@ def _fitted(p: Problem, policy: CpuPolicy, fixed: bool) -> CpuPolicy:
         # Small bands spread the writing of C, and the fetching of A, over the arithmetic.
         row_bytes = max(p.n * accumulator.itemsize, depth * p.a.size // 2)
         band_rows = round_up(p.m, rows) if p.m * row_bytes <= 2048 else 2048 // row_bytes
-        if policy.pack_a and p.a.col != 1 and depth >= 32:
-            band_rows = max(band_rows, min(TURNED_ROWS, round_up(p.m, rows)))
+        turned = max(
+            TURNED_A_ROWS * (policy.pack_a and p.a.col != 1 and depth >= 32),
+            TURNED_C_ROWS * (p.c.col != 1 and p.n >= 8),
+        )
+        band_rows = max(band_rows, min(turned, round_up(p.m, rows)))
+        most_rows = min(MAX_FIXED_ROWS, MAX_FIXED_SUMS_BYTES // (p.n * accumulator.itemsize))
         steps = ceil_div(depth, cpu_model.depth(atom))
         tile = rows * policy.tile_vectors * dtypes.parts(p.value) ** 2
         return replace(
             policy,
-            band_rows=clamp(band_rows // rows, 1, MAX_FIXED_ROWS // rows) * rows,
-            block_m=round_up(MAX_FIXED_ROWS, rows),
+            band_rows=clamp(band_rows // rows, 1, most_rows // rows) * rows,
+            block_m=round_up(most_rows, rows),
             block_n=round_up(p.n, panel),
             block_k=round_up(depth, 4),
             unroll_k=steps if steps * tile <= 200 and steps <= 20 else min(policy.unroll_k, 4),

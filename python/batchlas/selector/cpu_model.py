@@ -96,7 +96,7 @@ def dot_cycles(p: Problem, policy: DotPolicy) -> float:
     )
     step = _step(p, rows, cols, short=True) + (parts - 1) * (rows + cols)
     if p.b.row != 1:
-        step += cols * lanes
+        step += cols * lanes * parts
     adding_lanes = rows * cols * parts * lanes.bit_length()
     tile = ceil_div(p.k, lanes) * step + adding_lanes + (2 if policy.fixed_sizes else 20)
     cycles = p.items * ceil_div(p.m, rows) * ceil_div(p.n, cols) * tile
