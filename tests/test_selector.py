@@ -183,6 +183,13 @@ def test_the_widest_blocks_of_fixed_size_fit_the_stack(device, size):
     assert launches(dense_problem(300, *size, "complex128"), device)
 
 
+def test_partial_sums_need_not_fit_where_the_results_do():
+    policy, device = bl.RegisterTilePolicy(128, 128, 8, 8, stage_c=True), TARGETS["sm_75"]
+    p = dense_problem(1, 500, 500, 500, "float16")
+    whole, split = (program.build(p, policy, slices, device).launches[0] for slices in (1, 2))
+    assert "store_direct" in split.kernel.source and "store_direct" not in whole.kernel.source
+
+
 @pytest.mark.parametrize("shape", [(97, 97, 97), (4, 700, 5), (300, 280, 33)], ids=str)
 def test_groups_fetch_nothing_outside_the_arrays(shape):
     m, n, k = shape

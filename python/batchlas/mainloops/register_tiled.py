@@ -12,7 +12,7 @@ from ..dtypes import KERNEL_NAMES
 from ..epilogue import TRANSCENDENTAL_COST
 from ..launch import Launch, braces
 from ..policy import FlatmmPolicy, RegisterTilePolicy, TileGemmTraits
-from ..problem import WIDEST_ACCESS, Operand, Problem
+from ..problem import WIDEST_ACCESS, Buffer, Operand, Problem
 
 #: Each work-item's share of a slab is unrolled.
 MAX_LOADS_PER_THREAD = 256
@@ -147,8 +147,9 @@ def store(p: Problem, policy: RegisterTilePolicy, device: Device) -> Store:
     # Where tiles start, and in LDS where rows do, is a multiple of these strides.
     alignment = c.alignment(*c.batch, c.row, policy.tile_n if c.col == 1 else c.col)
     alignment = min(alignment, vector_size)
+    direct = Store("direct", power_of_two_in(alignment, policy.thread_tile_cols * size))
     if not policy.stage_c or c.col != 1 or vector_size < WIDEST_ACCESS or c.alignment() < size:
-        return Store("direct", power_of_two_in(alignment, policy.thread_tile_cols * size))
+        return direct
     staged_d = -1 if has_long_epilogue(p) else p.d_like_c
     copied = staged_d >= 0
     sums_bytes = (
@@ -168,6 +169,9 @@ def store(p: Problem, policy: RegisterTilePolicy, device: Device) -> Store:
         pitch = (ceil_div(policy.tile_n * size, WIDEST_ACCESS) + copied | 1) + 1
         kind, chunks = "rows", policy.tile_m * pitch + 1
     tile_bytes, stages = chunks * WIDEST_ACCESS, stage_bytes(p, policy)
+    # Split-K's partial sums may be wider than the results that the tile was sized for.
+    if c.buffer == Buffer.WORKSPACE and tile_bytes > device.lds_bytes:
+        return direct
     # With one stage there is room to copy D beside A and B, and little time to hide it otherwise.
     beside = copied and policy.stages == 1 and stages + tile_bytes <= device.lds_bytes
     offset = stages * beside
