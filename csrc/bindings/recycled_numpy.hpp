@@ -6,6 +6,8 @@
 #include <pybind11/pybind11.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 namespace py = pybind11;
@@ -19,7 +21,6 @@ class RecycledNumpy {
   const PyDataMemAllocator usual_;
   const std::size_t most_bytes_, most_blocks_;
   std::vector<Block> kept_;  // oldest first
-  std::size_t kept_bytes_ = 0;
   PyDataMem_Handler handler_;
   py::capsule capsule_{&handler_, "mem_handler"};
 
@@ -31,13 +32,18 @@ class RecycledNumpy {
   static RecycledNumpy& from(void* context) { return *static_cast<RecycledNumpy*>(context); }
 
   void* take(std::vector<Block>::iterator block) {
-    const auto [data, size] = *block;
-    kept_.erase(block), kept_bytes_ -= size;
+    void* const data = block->data;
+    kept_.erase(block);
     return data;
   }
 
+  std::size_t kept_bytes() const {
+    return std::transform_reduce(kept_.begin(), kept_.end(), std::size_t{0}, std::plus{},
+                                 std::mem_fn(&Block::size));
+  }
+
   void shrink_to(std::size_t bytes, std::size_t blocks) {
-    while (kept_bytes_ > bytes || kept_.size() > blocks) {
+    while (kept_bytes() > bytes || kept_.size() > blocks) {
       const std::size_t size = kept_.front().size;
       usual_.free(usual_.ctx, take(kept_.begin()), size);
     }
@@ -51,7 +57,7 @@ class RecycledNumpy {
   void keep(void* data, std::size_t size) {
     if (size > most_bytes_) return usual_.free(usual_.ctx, data, size);
     shrink_to(most_bytes_ - size, most_blocks_ - 1);
-    kept_.push_back({data, size}), kept_bytes_ += size;
+    kept_.push_back({data, size});
   }
 
  public:

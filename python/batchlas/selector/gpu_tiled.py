@@ -191,8 +191,8 @@ def candidates(
     p: Problem, device: Device, shaped: bool, fixed: bool, transposed: bool, k_batch: int | None
 ) -> Iterator[Choice]:
     for atom in native_atoms(p, device):
-        cuts = _plain_cuts(p, atom, shaped)
-        yield from _choices(p, device, atom, cuts, shaped, fixed, transposed, k_batch)
+        cuts, depths = _plain_cuts(p, atom, shaped), _depths(p, atom, shaped)
+        yield from _choices(p, device, atom, cuts, depths, shaped, fixed, transposed, k_batch)
 
 
 def fringed(p: Problem, device: Device, transposed: bool, k_batch: int | None) -> Iterator[Choice]:
@@ -203,8 +203,8 @@ def fringed(p: Problem, device: Device, transposed: bool, k_batch: int | None) -
     # With a fringe, complex128 runs out of registers, and a ring of two stages stalls.
     if p.value.itemsize <= 8:
         cuts = _fringed_cuts(p, atom)
-        choices = _choices(p, device, atom, cuts, True, True, transposed, k_batch)
-        yield from (x for x in choices if x.policy.stages != 2)  # type: ignore[union-attr]
+        depths = ((tile_k, stages) for tile_k, stages in _depths(p, atom, True) if stages != 2)
+        yield from _choices(p, device, atom, cuts, depths, True, True, transposed, k_batch)
 
 
 def _choices(
@@ -212,6 +212,7 @@ def _choices(
     device: Device,
     atom: Atom | None,
     cuts: Cuts,
+    depths: Iterable[tuple[int, int]],
     shaped: bool,
     fixed: bool,
     transposed: bool,
@@ -220,7 +221,7 @@ def _choices(
     can_fetch = shaped and device.compute_capability >= 90 and bool(register_tiled.streams(p))
     can_spread = shaped and device.compute_capability >= 80 and not p.ragged
     for (rows, cols), (tile_k, stages) in itertools.product(
-        _shortlist(p, device, atom, cuts), _depths(p, atom, shaped)
+        _shortlist(p, device, atom, cuts), depths
     ):
         threads = rows.waves * cols.waves * (atom.lanes if atom else 1)
         shares = [x.tile * tile_k / threads for x in (rows, cols)]
