@@ -6,6 +6,7 @@
 
 #include <dpctl4pybind11.hpp>
 
+#include "runtime/calling_thread.hpp"
 #include "runtime/kernel.hpp"
 
 namespace {
@@ -22,12 +23,21 @@ using WithoutGil = py::call_guard<py::gil_scoped_release>;
 PYBIND11_MODULE(_sycl, module) {
   py::class_<Kernel>(module, "Kernel");
 
+  using batchlas::opencl::CallingThreadKernel;
+  py::class_<CallingThreadKernel>(module, "CallingThreadKernel")
+      .def(py::init([](const sycl::queue& queue, const Kernel& kernel) {
+        return std::make_unique<CallingThreadKernel>(queue, kernel.handle);
+      }))
+      .def("run", &CallingThreadKernel::run, WithoutGil());
+
   module.def("architecture", &batchlas::architecture);
 
   module.def("is_complete", [](const sycl::event& event) {
     return event.get_info<sycl::info::event::command_execution_status>() ==
            sycl::info::event_command_status::complete;
   });
+
+  module.def("is_idle", [](const sycl::queue& queue) { return queue.khr_empty(); }, WithoutGil());
 
   module.def("owner_count", [](const dpctl::memory::usm_memory& memory) {
     return memory.get_smart_ptr_owner().use_count();

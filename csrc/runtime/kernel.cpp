@@ -1,33 +1,12 @@
 #include "runtime/kernel.hpp"
 
-#include <CL/cl.h>
-
-#include <memory>
-#include <stdexcept>
-#include <sycl/backend/opencl.hpp>
+#include "runtime/opencl.hpp"
 
 namespace batchlas {
 namespace {
 
 namespace syclex = sycl::ext::oneapi::experimental;
-
-void check(cl_int status, const char* call) {
-  if (status != CL_SUCCESS) {
-    throw std::runtime_error(std::string(call) + " failed with OpenCL error " +
-                             std::to_string(status));
-  }
-}
-
-// Takes over one reference to an OpenCL object.
-template <class Object>
-auto owned(Object* handle, cl_int (*release)(Object*)) {
-  return std::unique_ptr<Object, decltype(release)>(handle, release);
-}
-
-template <class SyclObject>
-auto native(const SyclObject& object) {
-  return sycl::get_native<sycl::backend::opencl>(object);
-}
+using namespace opencl;
 
 // One value for each device of the program's context.
 template <class Value>

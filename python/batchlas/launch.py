@@ -63,6 +63,8 @@ class Launch:
     cluster: int = 1
     #: The back end puts them in front of the arguments.
     tensor_maps: tuple[TensorMap, ...] = ()
+    #: Whether one CPU thread would finish it before others could be of help.
+    brief: bool = False
 
 
 def braces(**members: Any) -> str:

@@ -10,7 +10,7 @@ from .arithmetic import ceil_div, round_up
 from .device import Device
 from .epilogue import Epilogue
 from .launch import Launch
-from .mainloops import flatmm, ragged, reduce, register_tiled, small
+from .mainloops import cpu, flatmm, ragged, reduce, register_tiled, small
 from .policy import FlatmmPolicy, PackedPolicy, Policy, RegisterTilePolicy, SmallMatrixPolicy
 from .problem import Buffer, Operand, Problem, dense
 
@@ -84,6 +84,8 @@ def build(
     if overlapping:
         copy = replace(p, value=p.c.dtype, epilogue=Epilogue(), d=(), second_b=None, ragged=None)
         launches.append(reduce.lower(copy, spare, 1, device))
+    if device.is_cpu:
+        launches = [cpu.marked_if_brief(launch, cpu.rough_cycles(p)) for launch in launches]
     workspace = max(size for _, size in steps)
     return Program(tuple(launches), workspace, overlapping * p.outputs * p.c.size)
 

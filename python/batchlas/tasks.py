@@ -81,9 +81,10 @@ def _step(
     device: Device,
 ) -> tuple[Launch, np.ndarray]:
     """A GPU's group takes one task, and a CPU's takes a run of them."""
-    runs = cpu.groups_for(int(products.work) // 8, device) if launch.kernel.threads == 1 else 0
+    cycles = int(products.work) // 8
+    runs = cpu.groups_for(cycles, device) if launch.kernel.threads == 1 else 0
     table, groups = products.task_table(tensors, *tile, depth, runs)
-    return ragged.with_grid(launch, groups, count=groups), table
+    return cpu.marked_if_brief(ragged.with_grid(launch, groups, count=groups), cycles), table
 
 
 def schedule(

@@ -7,7 +7,7 @@ import os
 import threading
 from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import cache
 from ..device import Device
@@ -80,9 +80,8 @@ def compile_options(device: Device) -> list[str]:
     ]
 
 
-@functools.lru_cache(LOADED_KERNELS)
-def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) -> Any:
-    queue, device = dpctl.SyclQueue(context, target), describe(target)
+def _built(queue: dpctl.SyclQueue, kernel: Kernel) -> Any:
+    target, device = queue.sycl_device, describe(queue.sycl_device)
     # Optimising an emulated atom for a CPU's vector lanes takes thirty times as long.
     options = compile_options(device) + ["-O0"] * (device.is_cpu and kernel.atom is not None)
     # The first optimiser sinks arithmetic past barriers. The CPU's may then keep one work-item's
@@ -107,6 +106,19 @@ def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) 
     if saves_binaries:
         cache.write(name, _sycl.native_binary(queue, built))
     return built
+
+
+class _Loaded(NamedTuple):
+    for_queues: Any
+    #: Only on a CPU.
+    for_calling_thread: Any
+
+
+@functools.lru_cache(LOADED_KERNELS)
+def _load(context: dpctl.SyclContext, target: dpctl.SyclDevice, kernel: Kernel) -> _Loaded:
+    queue = dpctl.SyclQueue(context, target)
+    built = _built(queue, kernel)
+    return _Loaded(built, _sycl.CallingThreadKernel(queue, built) if target.is_cpu else None)
 
 
 _forked = False
@@ -137,7 +149,7 @@ class _Queue:
         self._queue = queue
         self.device = describe(queue.sycl_device)
 
-    def _kernel(self, launch: Launch) -> Any:
+    def _kernel(self, launch: Launch) -> _Loaded:
         _refuse_if_forked()
         with _compiling:
             return _load(self._queue.sycl_context, self._queue.sycl_device, launch.kernel)
@@ -147,12 +159,15 @@ class HostQueue(_Queue):
     """The CPU device reads ordinary memory. Work is finished when its launch returns."""
 
     def load(self, launch: Launch) -> Launcher:
-        queue, kernel = self._queue, self._kernel(launch)
-        groups, threads = launch.groups, launch.kernel.threads
+        queue, (kernel, here) = self._queue, self._kernel(launch)
+        groups, threads, brief = launch.groups, launch.kernel.threads, launch.brief
 
         def run(arguments: bytes, arrays: object) -> None:
             _refuse_if_forked()
-            _sycl.run(queue, kernel, arguments, groups, threads)
+            if brief:
+                here.run(arguments, groups)
+            else:
+                _sycl.run(queue, kernel, arguments, groups, threads)
 
         return run
 
@@ -234,13 +249,17 @@ class DeviceQueue(_Queue):
     """A dpnp queue. It is out of order, so dpctl's order manager supplies the dependencies."""
 
     def load(self, launch: Launch) -> Launcher:
-        queue, kernel = self._queue, self._kernel(launch)
-        groups, threads = launch.groups, launch.kernel.threads
+        queue, (kernel, here) = self._queue, self._kernel(launch)
+        groups, threads, brief = launch.groups, launch.kernel.threads, launch.brief
 
         def run(arguments: bytes, arrays: object) -> None:
             _refuse_if_forked()
             order = SequentialOrderManager[queue]
             pending = order.submitted_events
+            # The order manager does not know of barriers, or of kernels submitted by hand.
+            if brief and not pending and _sycl.is_idle(queue):
+                here.run(arguments, groups)
+                return
             if len(pending) >= MOST_PENDING:
                 pending[MOST_PENDING // 2].wait()
             event = _sycl.submit(queue, kernel, arguments, groups, threads, pending)

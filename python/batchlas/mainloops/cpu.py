@@ -21,8 +21,8 @@ STREAMING_DEPTH = 48
 #: How far ahead a run of small matrices is prefetched.
 PREFETCH_BYTES = 2048
 MAX_DOSE_BYTES = 1500
-#: Work for one group, in cycles, below which another thread is not worth waking.
-GROUP_CYCLES = 20_000
+#: The least work for one group, and the most that is not worth waking other threads for.
+GROUP_CYCLES, BRIEF_CYCLES = 20_000, 80_000
 #: Packing B once more is lost in the work on so many rows.
 CHEAP_ROWS = 2048
 MAX_FIXED_STRIDE = 4096
@@ -30,15 +30,22 @@ MAX_FIXED_STRIDE = 4096
 MAX_WIDENING = 8
 
 
-def group_count(p: Problem, device: Device) -> int:
+def rough_cycles(p: Problem) -> int:
     cycles = p.flops * dtypes.real_part(dtypes.accumulator(p.value)).itemsize // 100
-    cycles += p.bytes_moved // 8 + 20 * p.items + p.outputs * p.epilogue.cost // 16
-    return groups_for(cycles, device)
+    return cycles + p.bytes_moved // 8 + 20 * p.items + p.outputs * p.epilogue.cost // 16
+
+
+def marked_if_brief(launch: Launch, cycles: int) -> Launch:
+    return replace(launch, brief=launch.kernel.threads == 1 and cycles < BRIEF_CYCLES)
+
+
+def group_count(p: Problem, device: Device) -> int:
+    return groups_for(rough_cycles(p), device)
 
 
 def groups_for(cycles: int, device: Device) -> int:
     """How many groups to aim for: several for each thread, so that none waits long at the end."""
-    wanted = clamp(cycles // GROUP_CYCLES, 1, 32 * device.units)
+    wanted = 1 if cycles < BRIEF_CYCLES else min(cycles // GROUP_CYCLES, 32 * device.units)
     return wanted if wanted < device.units else wanted // device.units * device.units
 
 
