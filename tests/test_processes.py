@@ -49,6 +49,25 @@ def test_no_device():
     assert "no SYCL CPU device" in run_python(code, ONEAPI_DEVICE_SELECTOR="level_zero:gpu")
 
 
+def test_threads_may_all_make_the_first_call():
+    code = """
+        import batchlas, dpnp, faulthandler, sys, threading
+        from concurrent.futures import ThreadPoolExecutor
+        faulthandler.dump_traceback_later(120, exit=True)
+        a, start = dpnp.ones((40, 40)), threading.Barrier(16)
+        batchlas.plan(a, a)
+        sys.setswitchinterval(1e-6)
+
+        def product(_):
+            start.wait()
+            return batchlas.matmul(a, a)
+
+        with ThreadPoolExecutor(16) as pool:
+            print({float(x.max()) for x in list(pool.map(product, range(16)))})
+    """
+    assert run_python(code) == "{40.0}"
+
+
 def test_a_clean_exit_with_work_in_flight():
     code = """
         import batchlas, dpnp

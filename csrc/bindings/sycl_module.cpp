@@ -1,6 +1,7 @@
 // batchlas._sycl: the SYCL runtime, in terms of dpctl's queues and events.
 //
 // Everything that can block releases the GIL: other libraries' host tasks need it to finish.
+#include <pybind11/gil_safe_call_once.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -18,9 +19,18 @@ struct Kernel {
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
+// dpctl's conversions set up a C++ static on first use, and run Python meanwhile. A second thread
+// would wait for that static with the GIL held. It needs a device, so it cannot be done on import.
+void prepare_conversions() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<void*> once;
+  once.call_once_and_store_result([] { return &dpctl::detail::dpctl_capi::get(); });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_sycl, module) {
+  module.def("prepare_conversions", &prepare_conversions);
+
   py::class_<Kernel>(module, "Kernel");
 
   using batchlas::opencl::CallingThreadKernel;

@@ -146,6 +146,7 @@ def _refuse_if_forked() -> None:
 class _Queue:
     def __init__(self, queue: dpctl.SyclQueue) -> None:
         _guard_forks()
+        _sycl.prepare_conversions()
         self._queue = queue
         self.device = describe(queue.sycl_device)
 
