@@ -146,14 +146,24 @@ def test_neighbouring_batch_sizes_are_chosen_for_once(device):
     assert all(x is first for x in others)
 
 
+def attention_steps(lengths):
+    for length in lengths:
+        scores = dense_problem(512, 1, length, 64)
+        yield replace(scores, b=replace(scores.b, row=1, col=64))
+        yield dense_problem(512, 1, 64, length)
+
+
 @pytest.mark.parametrize("device", [AVX2, AVX512], ids=lambda x: x.name)
 def test_attention_over_a_growing_cache_shares_few_kernels(device):
-    problems = []
-    for length in range(65, 600, 3):
-        scores = dense_problem(512, 1, length, 64)
-        problems += [replace(scores, b=replace(scores.b, row=1, col=64))]
-        problems += [dense_problem(512, 1, 64, length)]
+    problems = attention_steps(range(65, 600, 3))
     assert len({launch.kernel for p in problems for launch in launches(p, device)}) <= 8
+
+
+def test_attention_on_a_gpu_shares_few_choices_and_kernels():
+    problems = list(attention_steps(range(513, 1025)))
+    choices = [selector.choose(p, H100) for p in problems]
+    assert len(set(map(id, choices))) <= 32
+    assert len({launch.kernel for p in problems for launch in launches(p, H100)}) <= 32
 
 
 def test_the_workspace_is_bounded():

@@ -14,6 +14,7 @@ from .packing import Packing
 
 #: No load or store is wider, so no better alignment matters.
 WIDEST_ACCESS = 16
+HEAD_SIZES = range(32, 257, 16)
 
 
 class Buffer(IntEnum):
@@ -155,6 +156,17 @@ class Problem:
     @property
     def outputs(self) -> int:
         return self.items * self.m * self.n
+
+    @property
+    def growing_size(self) -> str | None:
+        """In attention over a cache, which of "m", "n" and "k" is its length. Each call adds to it.
+
+        A few vectors meet each matrix there, and just one of its sides could be a head's size.
+        """
+        few, other = sorted("mn", key=self.__getattribute__)
+        lengths = [x for x in (other, "k") if getattr(self, x) not in HEAD_SIZES]
+        thin = self.items > 1 and getattr(self, few) <= 8 and not (self.packing or self.ragged)
+        return lengths[0] if thin and len(lengths) == 1 and getattr(self, lengths[0]) > 32 else None
 
     @property
     def tensors(self) -> tuple[Operand, ...]:

@@ -44,6 +44,7 @@ def lower(p: Problem, policy: DotPolicy, device: Device) -> Launch:
         b_alignment=min(p.b.alignment(), vector * p.b.size),
     )
     fixed = ("mnk" if p.items > 1 else "nk") if policy.fixed_sizes else ""
+    fixed = fixed.replace(p.growing_size or "", "")
     wave_size = max(policy.lanes * (policy.lanes < FEWEST_THREADS), device.wave_size)
     waves = ceil_div(policy.lanes, wave_size)
     sums_bytes = policy.tile_rows * policy.tile_cols * dtypes.accumulator(p.value).itemsize

@@ -37,10 +37,11 @@ def candidates(p: Problem, device: Device, k_batch: int | None = None) -> Iterat
         # The other kernels write along C's rows, and seldom gain from a transpose that breaks them.
         if transposed and q.c.col != 1 and upright.c.col == 1:
             continue
+        fitted = fitted and not q.growing_size  # these would compile it in
         shaped = fitted or max(q.flops / 20, q.bytes_moved) >= BYTES_THAT_REPAY
         yield from gpu_tiled.candidates(q, device, shaped, fitted, transposed, k_batch)
         # In stacked items, a sum's order would depend on its item's place in the batch.
-        if q.items == p.items >= ITEMS_THAT_REPAY:
+        if fitted and q.items == p.items >= ITEMS_THAT_REPAY:
             yield from gpu_tiled.fringed(q, device, transposed, k_batch)
         if k_batch in (None, 1):
             yield from gpu_warpgroup.candidates(q, device, transposed)
