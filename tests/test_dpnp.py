@@ -166,11 +166,11 @@ def test_a_loop_that_drops_unfinished_results_reuses_their_memory():
     assert (result == 301).all()
 
 
-def chain(seed, size=150, steps=20):
+def chain(seed, size=150, steps=20, queue=None):
     """Producer, product and consumer with no waits, dropping each operand at once."""
-    x = dpnp.full((3, size, size), float(seed))
+    x = dpnp.full((3, size, size), float(seed), sycl_queue=queue)
     for _ in range(steps):
-        x = bl.matmul(x + 1, dpnp.ones((size, size)), k_batch=1 + seed % 2) / size
+        x = bl.matmul(x + 1, dpnp.ones((size, size), sycl_queue=queue), k_batch=1 + seed % 2) / size
     return bool((x == seed + steps).all())
 
 
@@ -178,9 +178,45 @@ def test_program_order():
     assert chain(0, size=400)
 
 
-def test_many_threads_on_one_queue():
+@pytest.mark.parametrize(("size", "in_order"), [(150, False), (150, True), (4, True)])
+def test_many_threads_on_one_queue(size, in_order):
+    queue = dpctl.SyclQueue("cpu", property="in_order") if in_order else None
+    # dpnp 0.20 itself can deadlock if threads share the first use of one of its operations.
+    assert chain(0, size, steps=1, queue=queue)
     with ThreadPoolExecutor(16) as pool:
-        assert all(pool.map(chain, range(32)))
+        assert all(pool.map(lambda seed: chain(seed, size, queue=queue), range(32)))
+
+
+def test_a_brief_product_on_an_idle_queue_is_done_at_once():
+    queue = dpctl.SyclQueue("cpu")
+    a, out = (dpnp.ones((4, 4), usm_type="host", sycl_queue=queue) for _ in "ao")
+    queue.wait()
+    bl.matmul(a, a, out)
+    assert (np.frombuffer(out.get_array().usm_data) == 4).all()
+    assert not dpctl.utils.SequentialOrderManager[queue].submitted_events
+
+
+@pytest.mark.parametrize("through", ["the order manager", "a barrier"])
+def test_a_brief_product_waits_for_work_on_another_queue(through):
+    mine, theirs = dpctl.SyclQueue("cpu"), dpctl.SyclQueue("cpu")
+    ones, slow = (dpnp.ones((1500, 1500), sycl_queue=theirs) for _ in "ab")
+    corner = slow[-2:, -2:].to_device(mine)
+    bl.matmul(corner, corner)
+    mine.wait()
+    bl.matmul(ones, ones, slow)
+    done = theirs.submit_barrier()
+    if through == "a barrier":
+        mine.submit_barrier([done])
+    else:
+        dpctl.utils.SequentialOrderManager[mine].add_event_pair(done, done)
+    assert (bl.matmul(corner, corner) == 2 * 1500**2).all()
+
+
+def test_a_part_of_the_processor():
+    part = dpctl.SyclDevice("cpu").create_sub_devices(partition=1)[-1]
+    a = dpnp.ones((4, 4), sycl_queue=dpctl.SyclQueue(part))
+    a.sycl_queue.wait()
+    assert (bl.matmul(a, a).asnumpy() == 4).all()
 
 
 def test_operands_outlive_a_slow_kernel_and_no_more():

@@ -1,5 +1,7 @@
 """NumPy results, whose memory may come from earlier ones."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy._core.multiarray import get_handler_name
@@ -51,3 +53,12 @@ def test_the_memory_of_dropped_results_is_bounded():
     alive_at_exit = batchlas.matmul(a, a)
     """
     assert int(run_python(code)) < 160 << 10
+
+
+def test_threads_that_share_a_brief_kernel_get_their_own_results():
+    def products(seed):
+        a = np.full((50, 4, 4), float(seed))
+        return all((bl.matmul(a, a) == 4 * seed**2).all() for _ in range(300))
+
+    with ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(products, range(16)))
